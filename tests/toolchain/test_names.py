@@ -1,6 +1,8 @@
+import shutil
+
 import pytest
 
-from warpglass.toolchain.names import match_kernels, readable_names
+from warpglass.toolchain.names import demangle, match_kernels, readable_names
 
 GEMM_16 = "_ZN2ns4gemmIfLi16EEEvPT_i"
 GEMM_32 = "_ZN2ns4gemmIfLi32EEEvPT_i"
@@ -46,3 +48,13 @@ def test_matching(wanted, matches):
 def test_a_very_long_instance_is_found_by_its_template():
     symbol = f"_ZN2ns4gemmIJ{'Li16E' * 300}EEEvv"
     assert match_kernels("ns::gemm", [symbol, SCALE_INT]) == [symbol]
+
+
+@pytest.mark.skipif(not shutil.which("c++filt"), reason="needs c++filt")
+def test_a_very_long_name_is_demangled_whole():
+    assert demangle(f"_ZN2ns4gemmIJ{'Li32E' * 300}EEEvPf") == f"void ns::gemm<{', '.join(['32'] * 300)}>(float*)"
+
+
+def test_a_very_long_name_keeps_its_template_without_cxxfilt(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert readable_names(f"_ZN2ns4gemmIJ{'Li64E' * 300}EEEvv")[-2:] == ["ns::gemm", "gemm"]

@@ -5,25 +5,60 @@ from __future__ import annotations
 import ctypes
 import functools
 import re
+import shutil
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from warpglass.errors import LoadError
+from warpglass.toolchain.process import run_tool
 
 _CXX_RUNTIMES = ("libstdc++.so.6", "libc++abi.dylib", "libc++abi.so.1")
-_MAX_MANGLED_LENGTH = 1 << 14
+_MAX_MANGLED_LENGTH, _MAX_RUNTIME_LENGTH = 1 << 14, 1024
+_PROGRAM_SECONDS = 2  # a name that refers to its own parts can grow exponentially
 _LENGTH = re.compile(r"[0-9]{1,5}")
 _ANONYMOUS = "(anonymous namespace)::"
 _BRACKETS = {"(": 1, "<": 1, "[": 1, "{": 1, ")": -1, ">": -1, "]": -1, "}": -1}
 
 
+@functools.lru_cache(maxsize=4096)
 def demangle(mangled: str) -> str:
     """A symbol's C++ declaration, or the symbol itself when it is not a C++ name."""
-    demangler = _demangler()
-    if demangler is None or not mangled.startswith("_Z") or len(mangled) > _MAX_MANGLED_LENGTH:
+    if not mangled.startswith("_Z") or len(mangled) > _MAX_MANGLED_LENGTH:
         return mangled
-    return demangler(mangled) or _outline(mangled)
+    return _by_runtime(mangled) or _by_program(mangled) or _outline(mangled)
+
+
+def _by_runtime(mangled: str) -> str | None:
+    function = _runtime_demangler()
+    if not (function and (address := function(mangled.encode(errors="replace"), None, None, None))):
+        return None
+    text = ctypes.string_at(address).decode(errors="replace")
+    ctypes.CDLL(None).free(ctypes.c_void_p(address))
+    return text
+
+
+@functools.cache
+def _runtime_demangler() -> Callable[..., int | None] | None:
+    for name in _CXX_RUNTIMES:
+        with suppress(OSError):
+            function = ctypes.CDLL(name)["__cxa_demangle"]
+            function.restype = ctypes.c_void_p
+            return function
+    return None
+
+
+def _by_program(mangled: str) -> str | None:
+    """GNU's runtime refuses long names, as CUTLASS's kernels have, but c++filt can be told to read them."""
+    if len(mangled) > _MAX_RUNTIME_LENGTH and (program := shutil.which("c++filt")):
+        with suppress(LoadError, ValueError):
+            text = run_tool(Path(program), ["--no-recurse-limit", "--no-verbose", mangled], seconds=_PROGRAM_SECONDS)
+            return text if text != mangled else None
+    return None
 
 
 def _outline(mangled: str) -> str:
-    """GNU's demangler refuses over 1,024 characters, as CUTLASS's kernels have. Their templates' names still read."""
+    """Without a demangler, a template's name still reads."""
     parts, at = [], len("_ZN") if mangled.startswith("_ZN") else len("_Z")
     while length := _LENGTH.match(mangled, at):
         at = length.end() + int(length[0])
@@ -86,26 +121,3 @@ def _without_trailing(name: str, closer: str) -> str:
         if depth == 0:
             return name[:index]
     return name
-
-
-@functools.cache
-def _demangler() -> Callable[[str], str | None] | None:
-    """The C++ runtime's demangler, where the system has one."""
-    for name in _CXX_RUNTIMES:
-        try:
-            runtime = ctypes.CDLL(name)
-        except OSError:
-            continue
-        return functools.partial(_call_demangler, runtime)
-    return None
-
-
-def _call_demangler(runtime: ctypes.CDLL, mangled: str) -> str | None:
-    function = runtime["__cxa_demangle"]
-    function.restype = ctypes.c_void_p
-    address = function(mangled.encode(errors="replace"), None, None, None)
-    if not address:
-        return None
-    text = ctypes.string_at(address).decode(errors="replace")
-    ctypes.CDLL(None).free(ctypes.c_void_p(address))
-    return text
