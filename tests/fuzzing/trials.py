@@ -8,7 +8,7 @@ import numpy as np
 import warpglass as wg
 from warpglass.hardware.catalogue import find_gpu
 from warpglass.report import images
-from warpglass.toolchain.fatbin_files import read_units
+from warpglass.toolchain.fatbin import read_units
 
 LOAD_SECONDS, RUN_SECONDS = 10, 1
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from warpglass.ptx import body
+from warpglass.ptx import parser
 from warpglass.ptx.parser import parse
 from warpglass.ptx.text import read
 
@@ -23,5 +23,5 @@ def test_recorded_module(path, monkeypatch):
     assert all(each.opcode.partition(".")[0] in lines[each.line - 1] for each in found)
 
     # The shortcut for ordinary instructions must give what the token reader gives.
-    monkeypatch.setattr(body, "_ORDINARY", re.compile("(?!)"))
+    monkeypatch.setattr(parser, "_ORDINARY", re.compile("(?!)"))
     assert repr(parse(text, path.name).functions) == repr(parsed.functions)

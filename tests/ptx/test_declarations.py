@@ -87,10 +87,10 @@ def test_kernel_heading():
         .maxntid 128, 1, 1 .minnctapersm 2 .pragma "nounroll"; .explicitcluster .reqnctapercluster 2, 1
         .language "cuda c++", 0x7 .minperctamemory 2048; { ret; }""").functions["k"]
     assert (kernel.is_entry, kernel.line) == (True, 5)
-    assert [(p.name, p.space, p.size, p.align, p.is_pointer) for p in kernel.params] == [
-        ("a", "param", 8, 8, True),
-        ("map", "param", 128, 64, False),
-        ("s", "param", 4, 4, False),
+    assert [(p.name, p.space, p.size, p.align) for p in kernel.params] == [
+        ("a", "param", 8, 8),
+        ("map", "param", 128, 64),
+        ("s", "param", 4, 4),
     ]
     assert kernel.directives == {
         "maxntid": (128, 1, 1),

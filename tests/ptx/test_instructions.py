@@ -1,5 +1,4 @@
-import dataclasses
-
+import msgspec
 import pytest
 
 from tests.ptx.snippets import instructions, operands
@@ -16,8 +15,8 @@ def shape(node):
         return f"Special({node.name})" if isinstance(node, Special) else node.name
     if isinstance(node, tuple):
         return f"[{' '.join(map(shape, node))}]"
-    if dataclasses.is_dataclass(node):
-        parts = (shape(getattr(node, field.name)) for field in dataclasses.fields(node))
+    if isinstance(node, msgspec.Struct):
+        parts = map(shape, msgspec.structs.astuple(node))
         return f"{type(node).__name__}({' '.join(parts)})"
     return repr(node)
 

@@ -5,7 +5,7 @@ import pytest
 
 from warpglass import LoadError
 from warpglass.hardware.targets import Target
-from warpglass.toolchain import locate, nvcc, nvrtc
+from warpglass.toolchain import locate, nvrtc
 from warpglass.toolchain.nvrtc import compile_cuda
 
 RECORDED = sorted((Path(__file__).parents[1] / "recordings").glob("*/src/*.cu"))
@@ -20,12 +20,12 @@ KERNEL = 'extern "C" __global__ void fill(int* out) { *out = VALUE; }\n'
 TEMPLATE = "namespace ns { template <class T, int N> __global__ void fill(T* out) { *out = N; } }\n"
 MAIN = "#include <vector>\nint main() { std::vector<int> host(4); fill<<<1, 1>>>(host.data()); }\n"
 
-needs_nvcc = pytest.mark.skipif(not nvcc.available(), reason="needs nvcc and a host compiler")
+needs_nvcc = pytest.mark.skipif(not nvrtc.has_nvcc(), reason="needs nvcc and a host compiler")
 
 
 @pytest.fixture
 def without_nvcc(monkeypatch):
-    monkeypatch.setattr(nvcc, "available", lambda: False)
+    monkeypatch.setattr(nvrtc, "has_nvcc", lambda: False)
 
 
 @pytest.fixture

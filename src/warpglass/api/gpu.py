@@ -24,7 +24,7 @@ from warpglass.runtime.context import Context
 from warpglass.runtime.host import host
 from warpglass.runtime.launches import KernelLaunch
 from warpglass.runtime.options import NUMERICS, checked_count, checked_threads
-from warpglass.toolchain import fatbin, fatbin_files
+from warpglass.toolchain import fatbin
 
 _CUDA_SUFFIXES = (".cu", ".cuh")
 
@@ -79,8 +79,8 @@ class GPU(Context):
         if Path(path).suffix.lower() not in _CUDA_SUFFIXES:
             if include_dirs or options or name_expressions:
                 raise LoadError(f"{os.fspath(path)} is not a .cu file, so it takes no compiler options; leave them out")
-            if fatbin_files.is_binary(path):
-                units = fatbin_files.read_units(path)
+            if fatbin.is_binary(path):
+                units = fatbin.read_units(path)
                 return load_unit(self, units[0]) if len(units) == 1 else Library(self, units, os.fspath(path))
             return Module(self, text.read(path), os.fspath(path))
         from warpglass.toolchain.nvrtc import compile_cuda
@@ -102,7 +102,7 @@ class GPU(Context):
         """The best PTX in a fat binary that this GPU could run."""
         with located(name):
             images = fatbin.read_images(data)
-        return load_unit(self, fatbin_files.Unit(name, images))
+        return load_unit(self, fatbin.Unit(name, images))
 
     def register(self, array: Any, name: str = "a registered array") -> int:
         """Make an array reachable through a pointer that is not an argument, until `unregister`. Gives that pointer."""

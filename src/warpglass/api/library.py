@@ -13,7 +13,7 @@ from warpglass.api.module import Module, choose_symbol
 from warpglass.errors import LoadError, located
 from warpglass.runtime.context import Context
 from warpglass.toolchain import fatbin, fatbin_linking
-from warpglass.toolchain.fatbin_files import Unit, entries
+from warpglass.toolchain.fatbin import Unit, entries
 from warpglass.toolchain.names import demangle, match_kernels
 
 

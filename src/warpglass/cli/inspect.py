@@ -8,7 +8,7 @@ from warpglass.cli.outputs import add_json_option, show_or_write
 from warpglass.files import output
 from warpglass.hardware.catalogue import all_gpus, find_gpu
 from warpglass.report import images
-from warpglass.toolchain.fatbin_files import read_units
+from warpglass.toolchain.fatbin import read_units
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import operator
 import re
 import struct
 from collections.abc import Callable
+from operator import add, and_, eq, ge, gt, le, lt, mul, ne, or_, sub, truediv, xor
 from typing import Any, NamedTuple, TypeAlias
 
 from warpglass.ptx import limits
@@ -22,16 +22,9 @@ _DECIMAL_FLOAT = re.compile(r"(?=\d*+[.eE])(?:\d++\.?+\d*+|\.\d++)(?:[eE][+-]?\d
 
 _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< > <= >=", "<< >>", "+ -", "* / %")
 _PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS, 1) for symbol in symbols.split()}
-_COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    ">": operator.gt,
-    "<=": operator.le,
-    ">=": operator.ge,
-}
-_ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {"+": operator.add, "-": operator.sub, "*": operator.mul}
-_BITWISE: dict[str, Callable[[int, int], int]] = {"&": operator.and_, "|": operator.or_, "^": operator.xor}
+_COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {"==": eq, "!=": ne, "<": lt, ">": gt, "<=": le, ">=": ge}
+_ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {"+": add, "-": sub, "*": mul, "/": truediv}
+_BITWISE: dict[str, Callable[[int, int], int]] = {"&": and_, "|": or_, "^": xor}
 
 
 class _Word(NamedTuple):
@@ -175,8 +168,8 @@ def _apply(lexer: Lexer, symbol: str, left: _Value, right: _Value) -> _Value:
     if isinstance(left, Real) and isinstance(right, Real):
         if symbol in _COMPARISONS:
             return _Word(int(_COMPARISONS[symbol](as_float(left), as_float(right))))
-        if symbol in _ARITHMETIC or symbol == "/":
-            return _double(_ARITHMETIC.get(symbol, operator.truediv)(as_float(left), as_float(right)))
+        if symbol in _ARITHMETIC:
+            return _double(_ARITHMETIC[symbol](as_float(left), as_float(right)))
     return _apply_to_words(symbol, _word(lexer, left), _word(lexer, right))
 
 

@@ -57,14 +57,17 @@ def one_loc_for_inline_asm(text: str) -> str:
     return _INLINE_ASM.sub(keep_first, text)
 
 
-def skip_file(lexer: Lexer) -> None:
-    """What follows `.file`."""
+def skip_annotation(lexer: Lexer) -> bool:
+    """Whether a `.file` or a `.pragma` was next."""
+    if not lexer.accept(".file"):
+        return skip_pragma(lexer)
     constants.count(lexer, "a file number")
     lexer.expect_kind(Kind.STRING, "a file name in quotes")
     if lexer.kind == Kind.STRING:
         lexer.take()
     while lexer.accept(","):
         constants.count(lexer, "a timestamp or a file size")
+    return True
 
 
 def skip_section(lexer: Lexer) -> None:
@@ -82,10 +85,11 @@ def skip_section(lexer: Lexer) -> None:
     raise lexer.unexpected("the '}' of a section")
 
 
-def skip_pragma(lexer: Lexer) -> None:
-    """What follows `.pragma`."""
-    lexer.separated(lambda: lexer.expect_kind(Kind.STRING, "a pragma in quotes"))
-    lexer.end_statement()
+def skip_pragma(lexer: Lexer) -> bool:
+    if found := lexer.accept(".pragma"):
+        lexer.separated(lambda: lexer.expect_kind(Kind.STRING, "a pragma in quotes"))
+        lexer.end_statement()
+    return found
 
 
 def _numbers(place: str) -> tuple[int, ...]:
@@ -94,10 +98,8 @@ def _numbers(place: str) -> tuple[int, ...]:
 
 def _path(first: str, second: str | None) -> str:
     """Some versions of LLVM write the directory and the name apart."""
-    if second is None:
-        return _unquote(first)
-    name = _unquote(second)
-    return name if name.startswith("/") else f"{_unquote(first)}/{name}"
+    name = _unquote(second or first)
+    return name if second is None or name.startswith("/") else f"{_unquote(first)}/{name}"
 
 
 def _unquote(string: str) -> str:

@@ -7,26 +7,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from warpglass.errors import LoadError
-from warpglass.ptx import constants
+from warpglass.ptx import constants, syntax
 from warpglass.ptx.lexer import NAME, Kind, Lexer, quote
 from warpglass.ptx.scopes import Meaning, Scope
-from warpglass.ptx.syntax import (
-    TYPE_BITS,
-    Address,
-    Displaced,
-    Function,
-    Group,
-    Integer,
-    Modified,
-    Operand,
-    Pair,
-    Register,
-    Sink,
-    Special,
-    Symbol,
-    Variable,
-    Vector,
-)
+from warpglass.ptx.syntax import Address, Function, Integer, Operand, Register, Special, Symbol, Variable, Vector
 
 _NAME = re.compile(NAME, re.ASCII)
 _DECIMAL = r"(?:0|-?[1-9]\d{0,17})"
@@ -86,9 +70,7 @@ class OperandReader:
     """Reads the guard and the operands of one instruction."""
 
     def __init__(self, lexer: Lexer, scope: Scope, element_bytes: Mapping[Variable, int]) -> None:
-        self._lexer = lexer
-        self._scope = scope
-        self._element_bytes = element_bytes
+        self._lexer, self._scope, self._element_bytes = lexer, scope, element_bytes
         self._opcode = [""]
         # Instructions to run first, which put in a register what no operand can express.
         self.preparation: list[tuple[str, tuple[Operand, ...]]] = []
@@ -123,14 +105,15 @@ class OperandReader:
             return self._address()
         if lexer.token == "(" and (self._opcode[0] == "call" or lexer.peek() == ")" or _is_name(lexer.peek())):
             items = lexer.enclosed("(", self._value, ")")
-            return Group(tuple(part for item in items for part in (item.items if isinstance(item, Vector) else [item])))
+            parts = [part for item in items for part in (item.items if isinstance(item, Vector) else [item])]
+            return syntax.Group(tuple(parts))
         if _is_name(lexer.token) and lexer.token != "_" and lexer.peek() in (",", ";"):
             found = self._scope.find(lexer.token)
             if found is None or isinstance(found, Variable | Function):
                 position = lexer.start
                 return LateName(lexer.take(), position, None if found is None else Symbol(found))
         first = self._value()
-        return Pair(first, self._scalar()) if lexer.accept("|") else first
+        return syntax.Pair(first, self._scalar()) if lexer.accept("|") else first
 
     def _value(self) -> Operand:
         lexer = self._lexer
@@ -139,10 +122,10 @@ class OperandReader:
     def _scalar(self) -> Operand:
         lexer = self._lexer
         if lexer.accept("_"):
-            return Sink()
+            return syntax.Sink()
         if lexer.token in ("!", "-") and _is_name(lexer.peek()):
             prefix = lexer.take()
-            return Modified(self._register(), prefix, self._selector())
+            return syntax.Modified(self._register(), prefix, self._selector())
         if _is_name(lexer.token):
             return self._generic() if lexer.token == "generic" and lexer.peek() == "(" else self._named()
         if lexer.kind != Kind.NUMBER and lexer.token not in ("WARP_SZ", "(", "+", "-", "!", "~"):
@@ -158,9 +141,9 @@ class OperandReader:
             return Symbol(found, constants.offset(lexer))
         if isinstance(found, Register):
             if selector := self._selector():
-                return Modified(found, selector=selector)
+                return syntax.Modified(found, selector=selector)
             if lexer.token in ("+", "-"):
-                return Displaced(found, constants.offset(lexer))
+                return syntax.Displaced(found, constants.offset(lexer))
         return found
 
     def _meaning(self) -> Meaning | Operand:
@@ -197,7 +180,7 @@ class OperandReader:
     def _indexed(self, array: Variable, generic: bool) -> Register:
         """A new register with the address of `array[index+offset]`. As in ptxas, that sum is unsigned."""
         index = self._register()
-        narrow = f"u{TYPE_BITS[index.type]}"
+        narrow = f"u{syntax.TYPE_BITS[index.type]}"
         total, wide, pointer = (Register(f"{array.name}[{index.name}]", kind) for kind in (narrow, "u64", "u64"))
         self.preparation += [
             (f"add.{narrow}", (total, index, Integer(constants.offset(self._lexer)))),

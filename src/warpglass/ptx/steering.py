@@ -47,17 +47,14 @@ def steering(kernel: Function) -> Steering:
         return Steering(every, every, True)
     found = _reached(_sinks(body), _dependences(body))
     bases = {node.base for node in found if isinstance(node, _Contents)}
-    return Steering(
-        frozenset(index for index, parameter in enumerate(kernel.params) if parameter in found),
-        frozenset(index for index, parameter in enumerate(kernel.params) if parameter in bases),
-        any(not isinstance(base, Variable) or base.space in ("global", "const") for base in bases),
-    )
+    elsewhere = any(not isinstance(base, Variable) or base.space in ("global", "const") for base in bases)
+    return Steering(_parameters_among(found, kernel), _parameters_among(bases, kernel), elsewhere)
 
 
 def follows_pointers(kernel: Function) -> bool:
     """Whether it may reach global memory that none of its parameters points into."""
     body = kernel.body or []
-    if _has_calls(body) or any(_family(each) in THROUGH_OBJECTS for each in body):
+    if _has_calls(body) or any(each.mnemonic in THROUGH_OBJECTS for each in body):
         return True
     bases = _bases(body)
     for instruction in body:
@@ -75,7 +72,7 @@ def follows_pointers(kernel: Function) -> bool:
 def written_parameters(kernel: Function) -> frozenset[int] | None:
     """Those that it may write through, by index. None where that could be any."""
     body = kernel.body or []
-    if _has_calls(body) or any(_family(each) == "sust" for each in body):
+    if _has_calls(body) or any(each.mnemonic == "sust" for each in body):
         return None
     bases, roots = _bases(body), set[Hashable]()
     for instruction in body:
@@ -83,7 +80,7 @@ def written_parameters(kernel: Function) -> frozenset[int] | None:
         spaces = [word.partition(":")[0] for word in words if word.startswith(("global", "shared", "local"))]
         if words[0] in _WRITE_MEMORY and spaces[:1] in ([], ["global"]) and "load" not in words:
             roots.update(*(bases[each.base] for each in _addresses(instruction)[:1]))
-    return frozenset(index for index, parameter in enumerate(kernel.params) if parameter in roots) or None
+    return _parameters_among(roots, kernel) or None
 
 
 def address_origins(kernel: Function) -> dict[Instruction, frozenset[int]]:
@@ -96,8 +93,12 @@ def address_origins(kernel: Function) -> dict[Instruction, frozenset[int]]:
         addresses = _addresses(instruction)
         roots = set[Hashable]().union(*(bases[each.base] for each in addresses))
         if roots and _ANYWHERE not in roots and not any(each.rest for each in addresses):
-            found[instruction] = frozenset(index for index, each in enumerate(kernel.params) if each in roots)
+            found[instruction] = _parameters_among(roots, kernel)
     return found
+
+
+def _parameters_among(names: set[Hashable], kernel: Function) -> frozenset[int]:
+    return frozenset(index for index, parameter in enumerate(kernel.params) if parameter in names)
 
 
 def _may_be_tensor_map(root: Hashable) -> bool:
@@ -106,12 +107,8 @@ def _may_be_tensor_map(root: Hashable) -> bool:
 
 def _has_calls(body: list[Instruction]) -> bool:
     """Other than those that only print."""
-    calls = (each for each in body if _family(each) == "call")
+    calls = (each for each in body if each.mnemonic == "call")
     return any(not {getattr(name, "name", name) for name in _names(each.operands)} & _PRINTING for each in calls)
-
-
-def _family(instruction: Instruction) -> str:
-    return instruction.opcode.partition(".")[0]
 
 
 def _names(operands: Iterable[Operand | Variable | None]) -> Iterator[Hashable]:
@@ -143,7 +140,7 @@ def _results(instruction: Instruction) -> list[Hashable]:
 
 def _sinks(body: list[Instruction]) -> Iterator[Hashable]:
     for instruction in body:
-        steers = instruction.operands if _family(instruction) in _ALL_OPERANDS_STEER else _addresses(instruction)
+        steers = instruction.operands if instruction.mnemonic in _ALL_OPERANDS_STEER else _addresses(instruction)
         yield from _names((instruction.guard, *steers))
 
 
@@ -165,12 +162,12 @@ def _bases(body: list[Instruction], scales_pointers: bool = True) -> dict[Hashab
         roots.update(filter(_may_be_base, _names(instruction.operands)))
         results = _results(instruction)
         if not _addresses(instruction):
-            is_scaled = not scales_pointers and _family(instruction) in ("mul", "mad", "shl")
+            is_scaled = not scales_pointers and instruction.mnemonic in ("mul", "mad", "shl")
             for source in _names(instruction.operands[3 if is_scaled else 1 :]):
                 flows[source].update(results)
             if instruction.opcode == "mov.b64" and isinstance(instruction.operands[1], syntax.Vector):
                 flows[_ANYWHERE].update(results)  # a pointer that was loaded in halves
-        elif instruction.opcode.endswith(("b64", "u64", "s64")) and _family(instruction) != "mbarrier":
+        elif instruction.opcode.endswith(("b64", "u64", "s64")) and instruction.mnemonic != "mbarrier":
             flows[_ANYWHERE].update(results)
     bases = defaultdict[Hashable, set[Hashable]](set)
     for root in roots:
@@ -186,16 +183,16 @@ def _may_be_base(name: Hashable) -> bool:
 def _dependences(body: list[Instruction]) -> dict[Hashable, set[Hashable]]:
     bases, needs = _bases(body), defaultdict[Hashable, set[Hashable]](set)
     for instruction in body:
-        family, results = _family(instruction), _results(instruction)
+        mnemonic, results = instruction.mnemonic, _results(instruction)
         sources = set(_names(instruction.operands[1:]))
         touched = [{_Contents(base) for base in bases[each.base] or [_ANYWHERE]} for each in _addresses(instruction)]
-        if family != "mbarrier":
+        if mnemonic != "mbarrier":
             sources.update(*touched)
-        if family in _READ_THROUGH_DESCRIPTORS:
+        if mnemonic in _READ_THROUGH_DESCRIPTORS:
             sources.add(_Contents(_ANYWHERE))
-        if family in _WRITE_MEMORY and touched:
+        if mnemonic in _WRITE_MEMORY and touched:
             results += touched[0]
-        if family in ("addc", "subc", "madc"):
+        if mnemonic in ("addc", "subc", "madc"):
             sources.add(_CARRY)
         for result in [*results, _CARRY] if ".cc" in instruction.opcode else results:
             needs[result] |= sources

@@ -9,17 +9,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-TYPE_BITS = {f"{kind}{bits}": bits for kind in "bsu" for bits in (8, 16, 32, 64)} | {
-    "pred": 1,
-    "b128": 128,
-    "f16": 16,
-    "bf16": 16,
-    "f16x2": 32,
-    "bf16x2": 32,
-    "tf32": 32,
-    "f32": 32,
-    "f64": 64,
-}
+from msgspec import Struct
+
+TYPE_BITS = {f"{kind}{bits}": bits for kind in "bsu" for bits in (8, 16, 32, 64)} | {"pred": 1, "b128": 128}
+TYPE_BITS |= {"f16": 16, "bf16": 16, "f16x2": 32, "bf16x2": 32, "tf32": 32, "f32": 32, "f64": 64}
+OPAQUE_TYPES = ("texref", "samplerref", "surfref")
 
 
 class SourceLine(NamedTuple):
@@ -44,8 +38,7 @@ class Label:
     position: int = -1  # index in the body of the instruction that follows; the body's length at its very end
 
 
-@dataclass(frozen=True, slots=True)
-class Relocation:
+class Relocation(Struct, frozen=True):
     """An address in an initialiser: `size` bytes of it, from byte `shift` up, belong at `offset`."""
 
     offset: int
@@ -68,7 +61,6 @@ class Variable:
     line: int
     is_array: bool = False
     is_extern: bool = False
-    is_pointer: bool = False  # a kernel parameter with `.ptr`
     initial: bytes = b""  # the first bytes; the rest are zero
     relocations: tuple[Relocation, ...] = ()
 
@@ -87,26 +79,22 @@ class Function:
     body: list[Instruction] | None = None  # None when only declared
 
 
-@dataclass(frozen=True, slots=True)
-class Integer:
+class Integer(Struct, frozen=True):
     value: int  # from -2**63 to 2**64 - 1
 
 
-@dataclass(frozen=True, slots=True)
-class Real:
+class Real(Struct, frozen=True):
     """A floating-point constant as its bits: 32 of them when written `0f...`, else 64."""
 
     bits: int
     width: int
 
 
-@dataclass(frozen=True, slots=True)
-class Special:
+class Special(Struct, frozen=True):
     name: str  # with its component: "%tid.x", "%laneid"
 
 
-@dataclass(frozen=True, slots=True)
-class Symbol:
+class Symbol(Struct, frozen=True):
     """The address of a variable or a function: `name`, `name+8`, `name[2]` or `generic(name)`."""
 
     target: Variable | Function
@@ -114,8 +102,7 @@ class Symbol:
     generic: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Modified:
+class Modified(Struct, frozen=True):
     """A register with `!` or `-` before it, or with a video instruction's selector such as `b0` or `h10` after it."""
 
     register: Register
@@ -123,16 +110,14 @@ class Modified:
     selector: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class Displaced:
+class Displaced(Struct, frozen=True):
     """`register+4` outside brackets."""
 
     register: Register
     offset: int
 
 
-@dataclass(frozen=True, slots=True)
-class Address:
+class Address(Struct, frozen=True):
     """`[base+offset]`, or `[base+offset, rest...]` as tensor copies and textures write it."""
 
     base: Register | Variable | None
@@ -140,30 +125,26 @@ class Address:
     rest: tuple[Operand, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Vector:
+class Vector(Struct, frozen=True):
     """`{a, b, c}`"""
 
     items: tuple[Operand, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Group:
+class Group(Struct, frozen=True):
     """`(a, b, c)` in a call, and what a `.branchtargets` or `.calltargets` label stands for."""
 
     items: tuple[Operand, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Pair:
+class Pair(Struct, frozen=True):
     """`d|p`"""
 
     first: Operand
     second: Operand
 
 
-@dataclass(frozen=True, slots=True)
-class Sink:
+class Sink(Struct, frozen=True):
     """`_`"""
 
 
@@ -180,6 +161,10 @@ class Instruction:
     source: SourceLine | None = None
     guard: Register | None = None
     guard_negated: bool = False
+
+    @property
+    def mnemonic(self) -> str:
+        return self.opcode.partition(".")[0]
 
 
 @dataclass(eq=False, slots=True)

@@ -11,9 +11,7 @@ from rich.table import Table
 from warpglass.hardware.spec import GpuSpec, dotted_capability
 from warpglass.report import terminal
 from warpglass.report.profile.words import clipped, printable
-from warpglass.toolchain.fatbin import Image
-from warpglass.toolchain.fatbin_files import Unit
-from warpglass.toolchain.fatbin_verdicts import Verdict, verdicts, worst
+from warpglass.toolchain.fatbin import Image, Unit, Verdict, verdicts, worst
 from warpglass.toolchain.names import demangle
 
 _OUTCOMES = {"cubin": "loads a cubin", "jit": "compiles PTX", "no-kernel-image": "no kernel image"}

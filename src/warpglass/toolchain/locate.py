@@ -28,16 +28,13 @@ def cuda_roots() -> list[Path]:
     found = filter(None, (shutil.which("nvcc", path=folder) for folder in os.get_exec_path()))
     roots += [Path(nvcc).resolve().parent.parent for nvcc in found]
     roots.append(Path("/usr/local/cuda"))
-    return list(dict.fromkeys(root.resolve() for root in roots if os.path.isdir(root) and not _is_stand_in(root)))
+    real = (root.resolve() for root in roots if os.path.isdir(root) and not (root / STAND_IN_MARK).exists())
+    return list(dict.fromkeys(real))
 
 
 def nccl_headers() -> list[Path]:
     """The folder of NCCL's own package, which comes with torch."""
     return [path for folder in package_folders("nvidia") if (path := folder / "nccl" / "include").is_dir()][:1]
-
-
-def _is_stand_in(root: Path) -> bool:
-    return (root / STAND_IN_MARK).exists()
 
 
 def _runtime_release(root: Path) -> int:
@@ -72,12 +69,8 @@ def programs(name: str) -> list[Path]:
 
 def nvrtc_libraries() -> list[tuple[Path, Path]]:
     """Each NVRTC shared library, with the root that it belongs to."""
-    return [
-        (library, root)
-        for root in cuda_roots()
-        for pattern in _NVRTC_PATTERNS
-        for library in sorted(root.glob(pattern))[:1]
-    ]
+    found = ((min(root.glob(pattern), default=None), root) for root in cuda_roots() for pattern in _NVRTC_PATTERNS)
+    return [(library, root) for library, root in found if library]
 
 
 def include_folders(root: Path) -> list[Path]:

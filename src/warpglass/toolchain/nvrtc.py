@@ -6,17 +6,20 @@ import ctypes
 import functools
 import os
 import re
+import shutil
+import sys
+import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from warpglass.errors import LoadError
 from warpglass.hardware.targets import Target
 from warpglass.ptx import text
 from warpglass.ptx.options import with_options
-from warpglass.toolchain import locate, nvcc
+from warpglass.toolchain import locate
 from warpglass.toolchain.headers import PRELUDE, standard_headers
-from warpglass.toolchain.process import CompileError, shortened
+from warpglass.toolchain.process import CompileError, run_tool, shortened
 from warpglass.toolchain.source import PathLike, Source, line_directive, marked_headers, read_source
 
 # Options that NVRTC refuses and can do without. Its headers need C++17, which also reads older code.
@@ -32,13 +35,19 @@ _HOST_CODE_HINT = (
     "compile it, or put that code under #ifndef __CUDACC_RTC__."
 )
 
+_NVCC_FLAGS = ("-ptx", "-lineinfo", "--expt-relaxed-constexpr", "--extended-lambda", "-allow-unsupported-compiler")
+# nvcc splits its arguments at commas and pastes them into shell commands, so anything else goes around it.
+_PLAIN = re.compile(r"[\w./=+:@-]*")
+_NAME_HOLDER = "warpglass_name_"
+_HELD_NAME = re.compile(rf"^[^\n]*\.u64 {_NAME_HOLDER}([0-9]+) = (?:generic\()?([\w$]+)\)?;\n", re.MULTILINE)
+
 
 @dataclass(frozen=True)
 class CompiledCuda:
     """`lowered_names` maps each name expression to its symbol in the PTX."""
 
     ptx: str
-    lowered_names: Mapping[str, str] = field(default_factory=dict)
+    lowered_names: Mapping[str, str]
 
 
 def compile_cuda(
@@ -65,9 +74,9 @@ def _compiled(source: Source, path: PathLike) -> CompiledCuda:
     except CompileError as error:
         log = str(error)
     host_code = _HOST_CODE.search(log)
-    if nvcc.available():
+    if has_nvcc():
         try:
-            return CompiledCuda(*nvcc.compile_source(source))
+            return _with_nvcc(source)
         except CompileError as error:
             # NVRTC's complaints about valid host code would bury the real mistake.
             log = str(error) if host_code else log
@@ -105,10 +114,10 @@ def _attempt(source: Source, marked: Mapping[str, Path], *extra_flags: str) -> C
         if not (name.endswith(".h") and any(os.path.isfile(folder / name) for folder in source.folders))
     }
     headers |= {name: line_directive(path) + text.read(path) for name, path in marked.items()}
-    return CompiledCuda(*nvrtc.compile(source.text, str(source.path), flags, headers, source.expressions))
+    return nvrtc.compile(source, flags, headers)
 
 
-class Nvrtc:
+class _Nvrtc:
     """One installed NVRTC. `root` is the installation whose headers go with it."""
 
     def __init__(self, library: Path, root: Path) -> None:
@@ -119,23 +128,19 @@ class Nvrtc:
         self._library.nvrtcGetErrorString.restype = ctypes.c_char_p
         self.root = root
 
-    def compile(
-        self, source: str, name: str, options: Sequence[str], headers: Mapping[str, str], expressions: Sequence[str]
-    ) -> tuple[str, dict[str, str]]:
-        """The PTX of a program, and the symbol for each name expression."""
-        program = ctypes.c_void_p()
-        text = source.encode(errors="replace")
+    def compile(self, source: Source, options: Sequence[str], headers: Mapping[str, str]) -> CompiledCuda:
+        program, name, text = ctypes.c_void_p(), source.path, source.text.encode(errors="replace")
         contents, names = _strings(headers.values()), _strings(headers)
         self._call("CreateProgram", ctypes.byref(program), text, os.fsencode(name), len(headers), contents, names)
         try:
-            for expression in expressions:
+            for expression in source.expressions:
                 self._call("AddNameExpression", program, os.fsencode(expression))
             if status := self._library.nvrtcCompileProgram(program, len(options), _strings(options)):
                 raise CompileError(self._output("ProgramLog", program).strip() or self._describe(status))
-            lowered = {expression: self._lowered_name(program, expression) for expression in expressions}
+            lowered = {expression: self._lowered_name(program, expression) for expression in source.expressions}
             if not (ptx := self._output("PTX", program)):
                 raise LoadError(f"{name}: NVRTC made no PTX; leave out options such as -dlto that ask for other output")
-            return ptx, lowered
+            return CompiledCuda(ptx, lowered)
         finally:
             self._call("DestroyProgram", ctypes.byref(program))
 
@@ -160,12 +165,12 @@ class Nvrtc:
 
 
 @functools.cache
-def load_nvrtc() -> Nvrtc:
+def load_nvrtc() -> _Nvrtc:
     """The first NVRTC that loads."""
     problem = "none is installed"
     for library, root in locate.nvrtc_libraries():
         try:
-            return Nvrtc(library, root)
+            return _Nvrtc(library, root)
         except OSError as error:
             problem = f"it does not load ({error})"
     raise LoadError(f"compiling CUDA C++ needs NVRTC, and {problem}; {locate.INSTALL_HINT}, or load a .ptx file")
@@ -174,3 +179,62 @@ def load_nvrtc() -> Nvrtc:
 def _strings(texts: Iterable[str]) -> ctypes.Array[ctypes.c_char_p]:
     encoded = [os.fsencode(text) for text in texts]
     return (ctypes.c_char_p * len(encoded))(*encoded)
+
+
+def has_nvcc() -> bool:
+    host_compiler = "cl" if sys.platform == "win32" else "g++"
+    return bool(locate.programs("nvcc") and shutil.which(host_compiler))
+
+
+def _with_nvcc(source: Source) -> CompiledCuda:
+    """nvcc needs a host compiler, and in return reads host code."""
+    with tempfile.TemporaryDirectory(prefix="warpglass-") as folder:
+        unit, output = Path(folder, "unit.cu"), Path(folder, "unit.ptx")
+        unit.write_text(_translation_unit(source), encoding="utf-8", errors="replace")
+        includes = {_plain_path(real, Path(folder, f"{index}.d")): real for index, real in enumerate(source.folders)}
+        flags = [*_NVCC_FLAGS, f"-arch={source.target.virtual_name}", *(f"-I{include}" for include in includes)]
+        flags += [_plain_option(option) for option in source.options if not _is_awkward_macro(option)]
+        nvcc = locate.programs("nvcc")[0]
+        flags += [f"-D{locate.MIXED_HEADERS_MACRO}"] * (not locate.has_own_headers(nvcc.parent.parent))
+        try:
+            run_tool(nvcc, [*flags, str(unit), "-o", str(output)])
+        except CompileError as error:
+            raise CompileError(_with_real_paths(str(error), includes | {unit: source.path})) from None
+        ptx = _with_real_paths(output.read_text(encoding="utf-8", errors="replace"), includes)
+    lowered = {source.expressions[int(index)]: symbol for index, symbol in _HELD_NAME.findall(ptx)}
+    return CompiledCuda(_HELD_NAME.sub("", ptx), lowered)
+
+
+def _translation_unit(source: Source) -> str:
+    """The source under its own name, then a variable for each name expression, whose initialiser shows its symbol."""
+    macros = "".join(
+        f"#define {option[2:].replace('=', ' ', 1)}\n" for option in source.options if _is_awkward_macro(option)
+    )
+    holders = "".join(
+        f"__device__ void* {_NAME_HOLDER}{index} = (void*)&{expression.lstrip('& ')};\n"
+        for index, expression in enumerate(source.expressions)
+    )
+    return f"{macros}{line_directive(source.path)}{source.text}\n\n{holders}"
+
+
+def _is_awkward_macro(option: str) -> bool:
+    return option.startswith("-D") and not _PLAIN.fullmatch(option)
+
+
+def _plain_option(option: str) -> str:
+    if not _PLAIN.fullmatch(option.replace(",", "")):
+        raise CompileError(f"nvcc would hand the option {option!r} to a shell; write it without special characters")
+    return option
+
+
+def _plain_path(folder: Path, link: Path) -> Path:
+    if sys.platform == "win32" or _PLAIN.fullmatch(str(folder)):
+        return folder
+    link.symlink_to(folder, target_is_directory=True)
+    return link
+
+
+def _with_real_paths(text: str, real_paths: Mapping[Path, Path]) -> str:
+    for stand_in, real in real_paths.items():
+        text = text.replace(str(stand_in), str(real))
+    return text

@@ -17,21 +17,14 @@ from warpglass.files import cache
 from warpglass.hardware.spec import GpuSpec
 from warpglass.toolchain import locate, ptxas
 from warpglass.toolchain.dependencies import Dependencies, prerequisites
-from warpglass.toolchain.fatbin import best_image
-from warpglass.toolchain.fatbin_files import read_units
+from warpglass.toolchain.fatbin import best_image, read_units
 from warpglass.toolchain.fatbin_linking import link
 from warpglass.toolchain.locate import CUDA_MAJOR
 from warpglass.toolchain.process import CompileError, run_tool, shortened
 from warpglass.toolchain.recipe import CLOSED_LIBRARIES, Recipe
 
 _PROGRAM = "program.so"
-_COMPILE_FLAGS = (
-    "-c",
-    "-lineinfo",
-    "-Xcompiler=-fPIC,-g1",
-    "-allow-unsupported-compiler",
-    "-Wno-deprecated-gpu-targets",
-)
+_COMPILE_FLAGS = "-c -lineinfo -Xcompiler=-fPIC,-g1 -allow-unsupported-compiler -Wno-deprecated-gpu-targets"
 # The program's own names come first, as in an executable.
 _LINK_FLAGS = ("-shared", "-pthread", "-Wl,-Bsymbolic")
 _ENVIRONMENT = (
@@ -57,12 +50,11 @@ def build(recipe: Recipe, spec: GpuSpec) -> Path:
     if linker is None:
         raise LoadError(f"nvcc needs {recipe.host_compiler}; install it, as with: apt install g++")
     virtual = recipe.target_for(spec).virtual_name
-    flags = [*_COMPILE_FLAGS, f"-gencode=arch={virtual},code={virtual}", *recipe.compile_flags]
+    flags = [*_COMPILE_FLAGS.split(), f"-gencode=arch={virtual},code={virtual}", *recipe.compile_flags]
     flags += [f"-D{locate.MIXED_HEADERS_MACRO}"] * (not locate.has_own_headers(nvcc.parent.parent))
     # The headers of NVRTC and of the libraries may come from another installation than nvcc does.
     others = [root / "include" for root in locate.cuda_roots() if root != nvcc.parent.parent]
-    flags += [f"-Xcompiler=-idirafter,{folder}" for folder in others if folder.is_dir()]
-    flags += [f"-Xcompiler=-idirafter,{folder}" for folder in locate.nccl_headers()]
+    flags += [f"-Xcompiler=-idirafter,{folder}" for folder in others + locate.nccl_headers() if folder.is_dir()]
     objects = [_compiled(nvcc, linker, flags, source) for source in recipe.sources]
     return _linked(linker, objects, [*map(os.path.abspath, recipe.objects), *_link_flags(recipe)])
 
@@ -115,15 +107,12 @@ def _run_nvcc(nvcc: Path, arguments: Sequence[str]) -> None:
     try:
         run_tool(nvcc, arguments, seconds=None)  # one file of CUTLASS can take a quarter of an hour
     except CompileError as error:
-        if missing := _MISSING_LIBRARY.search(str(error)):
-            raise _missing_header(missing[1]) from None
+        missing = _MISSING_LIBRARY.search(str(error))
+        if missing and missing[1].startswith(("cublas", "curand", "cusparse")):
+            raise LoadError(f"{missing[1]} is not installed; {install_hint('libraries')}") from None
+        if missing:
+            raise closed_library(missing[1]) from None
         raise CompileError(f"nvcc cannot compile {arguments[-1]}:\n{shortened(str(error))}") from None
-
-
-def _missing_header(name: str) -> LoadError:
-    if name.startswith(("cublas", "curand", "cusparse")):
-        return LoadError(f"{name} is not installed; {install_hint('libraries')}")
-    return closed_library(name)
 
 
 def _linked(linker: str, units: Sequence[bytes], flags: Sequence[str]) -> Path:

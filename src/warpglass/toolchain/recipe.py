@@ -126,17 +126,14 @@ class Recipe:
             self.link_flags.append(f"-Wl,{value}")
         elif name not in _DROPPED:
             self.compile_flags += [name, value]
-            self._note(name, value)
+            if name == "-Xcompiler":
+                self.link_flags += re.findall(r"-fopenmp|-pthread", value)
+            elif name == "-ccbin":
+                self.host_compiler = str(Path(value, "g++")) if Path(value).is_dir() else value
         if name in _DEBUG:  # debug code is slow to run, and differs in its results only by this
             self.compile_flags.append("-fmad=false")
         is_verbose = name == "-Xptxas" and not {"-v", "--verbose"}.isdisjoint(re.split("[, ]", value or ""))
         self.reports_resources |= is_verbose or name in _RESOURCE_USAGE
-
-    def _note(self, name: str, value: str) -> None:
-        if name == "-Xcompiler":
-            self.link_flags += re.findall(r"-fopenmp|-pthread", value)
-        elif name == "-ccbin":
-            self.host_compiler = str(Path(value, "g++")) if Path(value).is_dir() else value
 
 
 def parse(words: Sequence[str]) -> tuple[Recipe, list[str]]:
@@ -149,9 +146,8 @@ def parse(words: Sequence[str]) -> tuple[Recipe, list[str]]:
         elif not name.startswith("-") and name.endswith(_OBJECT_SUFFIXES):
             recipe.objects.append(name)
         elif not name.startswith("-") or (name in _WITH_VALUE and value is None):
-            raise LoadError(
-                f"{name} is neither a source nor a whole flag of nvcc; put the program's arguments after --"
-            )
+            cause = f"{name} is neither a source nor a whole flag of nvcc"
+            raise LoadError(f"{cause}; put the program's arguments after --")
         else:
             recipe._add_flag(name, value)
     return recipe, list(words[end + is_marked :])

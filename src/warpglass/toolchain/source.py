@@ -50,7 +50,8 @@ def read_source(
     for option in _with_values(_words(options)):
         name, _, value = option.partition("=")
         if name in _ARCHITECTURE_OPTIONS:
-            target = target if value == "native" else _requested_target(value)
+            named = re.search(r"(?:sm|compute)_\w+", value)
+            target = target if value == "native" else Target.parse(named[0] if named else value)
         elif option.startswith("-I"):
             folders.append(Path(os.path.abspath(option[2:])))
         else:
@@ -119,8 +120,3 @@ def _with_values(words: list[str]) -> Iterator[str]:
             yield f"{word}={next(remaining, '')}"
         else:
             yield word
-
-
-def _requested_target(value: str) -> Target:
-    named = re.search(r"(?:sm|compute)_\w+", value)
-    return Target.parse(named[0] if named else value)

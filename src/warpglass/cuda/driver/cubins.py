@@ -18,7 +18,7 @@ from warpglass.hardware.spec import GpuSpec
 from warpglass.ptx import text
 from warpglass.ptx.options import with_options
 from warpglass.runtime import pointers
-from warpglass.toolchain import fatbin, fatbin_files
+from warpglass.toolchain import fatbin
 
 _ELF_HEADER = struct.Struct("<32xQQ6xHHHH2x")
 _WRAPPER = struct.Struct("<4s4xQ")
@@ -41,12 +41,12 @@ def remember(cubin: bytes, make_ptx: Callable[[], str]) -> None:
 
 def image_at(address: int) -> bytes:
     """The driver is given no size: each format tells its own."""
-    magic = pointers.read_bytes(address, len(fatbin.MAGIC))
+    magic = pointers.read_bytes(address, len(text.FATBIN_MAGIC))
     if magic == _WRAPPER_MAGIC:
-        address, magic = _WRAPPER.unpack(pointers.read_bytes(address, _WRAPPER.size))[1], fatbin.MAGIC
-    if magic == fatbin.MAGIC:
+        address, magic = _WRAPPER.unpack(pointers.read_bytes(address, _WRAPPER.size))[1], text.FATBIN_MAGIC
+    if magic == text.FATBIN_MAGIC:
         size = fatbin.fatbin_size(pointers.read_bytes(address, fatbin.HEADER_BYTES))
-    elif magic == fatbin_files.ELF_MAGIC:
+    elif magic == text.ELF_MAGIC:
         size = _elf_size(pointers.read_bytes(address, _ELF_HEADER.size))
     else:
         return pointers.read_text(address).encode()
@@ -59,12 +59,12 @@ def ptx_modules(image: bytes, name: str, spec: GpuSpec) -> list[str]:
     """One for each translation unit of PTX, a cubin, a fat binary, an object or a static library."""
     if name.endswith("libcudadevrt.a"):
         return [device_runtime.PTX]
-    if not image.startswith(fatbin_files.MAGICS):
+    if not image.startswith(fatbin.MAGICS):
         return [text.decode(image, name)]
-    return [_ptx_of(unit, spec) for unit in fatbin_files.find_units(image, name)]
+    return [_ptx_of(unit, spec) for unit in fatbin.find_units(image, name)]
 
 
-def _ptx_of(unit: fatbin_files.Unit, spec: GpuSpec) -> str:
+def _ptx_of(unit: fatbin.Unit, spec: GpuSpec) -> str:
     with located(unit.name):
         if image := fatbin.best_image(unit.images, spec, "ptx"):
             return image.ptx(str(image))

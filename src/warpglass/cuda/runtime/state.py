@@ -30,7 +30,7 @@ from warpglass.runtime.memory import Region
 from warpglass.runtime.status import CudaError, Status
 from warpglass.runtime.tasks import Stream
 from warpglass.toolchain import fatbin
-from warpglass.toolchain.fatbin_files import read_units
+from warpglass.toolchain.fatbin import read_units
 from warpglass.toolchain.linkage import mentions
 from warpglass.toolchain.names import demangle
 

@@ -31,8 +31,7 @@ def replacement(runtime: Runtime, name: str, original: Callable[..., Any]) -> Ca
 
 def _has_ptx(runtime: Runtime) -> bool:
     """Whoever has built its kernels with PTX wants them run and checked."""
-    from warpglass.toolchain.fatbin import best_image
-    from warpglass.toolchain.fatbin_files import read_units
+    from warpglass.toolchain.fatbin import best_image, read_units
 
     libraries = Path(sys.modules["torchvision"].__path__[0]).glob("_C*.so")
     units = [unit for library in libraries for unit in read_units(library)]
