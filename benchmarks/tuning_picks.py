@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 import triton
 
-from warpglass.report.tune.reasons import spelled
-from warpglass.report.tune.results import Search
+from warpglass.report.tune import Search, spelled
 from warpglass.tune import TritonScript, tune
 
 HERE = Path(__file__).resolve().parent

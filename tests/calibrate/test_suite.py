@@ -6,8 +6,7 @@ from tests.calibrate import stand_in
 from tests.calibrate.stand_in import StandIn
 from warpglass import cli
 from warpglass.calibrate import bench, document, driver, suite
-from warpglass.calibrate.chip import group_sizes
-from warpglass.calibrate.memory import far_gap
+from warpglass.calibrate.suite import far_gap, group_sizes
 from warpglass.hardware.catalogue import find_gpu
 from warpglass.hardware.spec import FIGURES
 from warpglass.hardware.targets import Target

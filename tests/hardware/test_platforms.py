@@ -3,7 +3,7 @@
 import pytest
 
 import warpglass as wg
-from warpglass.hardware.platforms.catalogue import all_platforms, find_platform, with_gpu
+from warpglass.hardware.platform import all_platforms, find_platform, with_gpu
 
 
 def written(tmp_path, text, encoding="utf-8"):

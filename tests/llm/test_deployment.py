@@ -20,9 +20,9 @@ from tests.llm.configs import (
 )
 from warpglass.hardware.catalogue import all_gpus
 from warpglass.llm import ENGINES, DoesNotFit, Step, deploy, load_model
+from warpglass.llm.device import ASSUMPTIONS
 from warpglass.llm.formats import FORMATS
 from warpglass.llm.layout import layouts
-from warpglass.llm.rubin import ASSUMPTIONS
 from warpglass.llm.steps import experts_touched
 
 GIB = 1 << 30
@@ -117,7 +117,7 @@ def test_a_layout_that_cuts_blocks_of_weights_is_avoided_or_named():
     assert [deploy(keys, gpus=gpus).label for gpus in (2, 4)] == ["TP2", "TP4 EP4"]
     assert "cuts the blocks of 128" in deploy(keys, tensor=4, expert=1).notes[0]
     found = wg.llm.search(deploy(keys), wg.llm.Target(tpot_ms=50))
-    assert all(768 // each.deployment.layout.expert_slices % 128 == 0 for each in found)
+    assert all(768 // each.deployment.layout.expert_shards % 128 == 0 for each in found)
     assert "unevenly" in deploy(LLAMA_8B | {"intermediate_size": 14338}, tensor=4).refusal
     assert deploy(LLAMA_70B, gpus=2, engine="llama.cpp").label == "PP2"
 

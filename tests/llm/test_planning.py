@@ -164,3 +164,8 @@ def test_no_gpus_are_not_taken_for_any_number():
         plan(deployment, synthetic(rate=1, requests=10), gpus=0)
     with pytest.raises(wg.Error, match="gpus is 0"):
         search(deployment, Target(tpot_ms=50), gpus=0)
+
+
+def test_a_search_takes_a_whole_float_for_its_gpus_as_deploy_does():
+    deployment, target = deploy(LLAMA_8B, "h100"), Target(tpot_ms=20)
+    assert search(deployment, target, gpus=2.0) == search(deployment, target, gpus=2)

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from warpglass.hardware.catalogue import find_gpu
-from warpglass.hardware.platforms.catalogue import find_platform
+from warpglass.hardware.platform import find_platform
 from warpglass.report.findings.suppressions import read_suppressions
 from warpglass.tune import CudaKernel, sweep, tune
-from warpglass.tune.outcomes import Journal
+from warpglass.tune.sweeps import Journal
 
 STORED = Path(__file__).with_name("0.1.0")
 

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 import warpglass as wg
-from warpglass.report.tune.results import Candidate, Results, Search
-from warpglass.report.tune.text import to_paste
+from warpglass.report.tune import Candidate, Search, Tuning, to_paste
 from warpglass.tune import arrays
 from warpglass.tune.expressions import Argument, Expression
 
@@ -62,7 +61,7 @@ def test_close_runners_up_are_pasted_once_after_the_winners():
         ranked = [Candidate({}, paste, time_us=time_us) for paste, time_us in times.items()]
         return Search("kernel", "h100", {"n": n}, ranked, [], [], [])
 
-    tuning = Results("script.py", [search(1, a=100, b=102, slow=106), search(2, c=10, a=10.1, d=10.2, fourth=10.3)])
+    tuning = Tuning("script.py", [search(1, a=100, b=102, slow=106), search(2, c=10, a=10.1, d=10.2, fourth=10.3)])
     assert to_paste(tuning).splitlines()[2:] == [
         "a  # n=1; n=2 (+1.0%)",
         "c  # n=2",

@@ -11,7 +11,7 @@ import time
 import pytest
 
 import warpglass as wg
-from warpglass.tune import cluster, sweep
+from warpglass.tune import sweep, sweeps
 
 
 def values(outcomes):
@@ -98,7 +98,7 @@ def test_another_context_or_warpglass_or_fresh_computes_again(tmp_path, monkeypa
 
     assert [run(1, context="a"), run(2, context="b"), run(3, context="a")] == [1, 2, 1]
     assert [run(4, context="a", fresh=True), run(5, context="a")] == [4, 4]
-    monkeypatch.setattr("warpglass.tune.runner.package_digest", lambda: "another")
+    monkeypatch.setattr("warpglass.tune.sweeps.package_digest", lambda: "another")
     assert run(6, context="a") == 6
 
 
@@ -129,7 +129,7 @@ def test_a_wrong_call_is_named(points, options, message):
 
 
 def test_an_absent_scheduler_is_named(monkeypatch):
-    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(sweeps, "CONNECT_SECONDS", 0.3)
     with socket.socket() as deaf, pytest.raises(wg.Error, match="cannot reach a Dask scheduler"):
         deaf.bind(("127.0.0.1", 0))
         sweep(abs, [1], scheduler=f"tcp://127.0.0.1:{deaf.getsockname()[1]}")
@@ -157,12 +157,12 @@ def test_a_cluster_loses_nothing_when_its_workers_die(dask_cluster, tmp_path, mo
     assert saved_points(file) == list(range(20))
 
     with monkeypatch.context() as patch, pytest.raises(wg.Error, match="another version of Warpglass"):
-        patch.setattr(cluster, "package_digest", lambda: "another")
+        patch.setattr(sweeps, "package_digest", lambda: "another")
         sweep(abs, [1], scheduler=dask_cluster.address)
 
     survivor.kill()
     survivor.wait()
-    monkeypatch.setattr(cluster, "WORKERLESS_SECONDS", 0)
+    monkeypatch.setattr(sweeps, "WORKERLESS_SECONDS", 0)
     with pytest.raises(wg.Error, match="no worker"):
         sweep(function, range(21), save=file, scheduler=dask_cluster.address)
     assert saved_points(file) == list(range(20))
@@ -172,8 +172,8 @@ def test_a_cluster_loses_nothing_when_its_workers_die(dask_cluster, tmp_path, mo
         dask_cluster.scheduler.wait()
         return has_workers(client, address)
 
-    has_workers = cluster._has_workers
-    monkeypatch.setattr(cluster, "_has_workers", has_workers_until_the_scheduler_dies)
+    has_workers = sweeps._has_workers
+    monkeypatch.setattr(sweeps, "_has_workers", has_workers_until_the_scheduler_dies)
     with pytest.raises(wg.Error, match="is gone"):
         sweep(function, range(21), save=file, scheduler=dask_cluster.address)
     assert "Traceback" not in capfd.readouterr().err

@@ -17,6 +17,8 @@ from warpglass.toolchain.nvrtc import compile_cuda
 
 KERNELS = Path(__file__).with_name("kernels")
 RESULT = np.dtype([("start", "i8"), ("end", "i8"), ("nanoseconds", "i8"), ("sm", "u4"), ("sink", "u4")])
+STEPS = 32
+"""Of a round, in the kernels that time memory and synchronisation."""
 LINE_BYTES = 128
 TILE_BYTES_PER_THREAD = 64
 
@@ -74,6 +76,9 @@ class Bench:
             for rounds in (self.rounds, 2 * self.rounds)
         )
         return _positive(long - short, kernel) / self.rounds
+
+    def cycles_per_step(self, kernel: str, grid: Grid, *arguments: int) -> float:
+        return self.cycles_per_round(kernel, grid, *arguments) / STEPS
 
     def microseconds(self, work: Work) -> float:
         """The GPU's best time. A kernel ahead of `work` keeps it busy, so that the host's time is left out."""

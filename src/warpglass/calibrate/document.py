@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 
 import tomlkit
@@ -12,8 +11,8 @@ from warpglass.calibrate import suite
 from warpglass.calibrate.driver import Attribute, Driver, capability_of, peak_dram_bandwidth
 from warpglass.errors import Error
 from warpglass.hardware.catalogue import all_gpus
-from warpglass.hardware.description import FORMAT, Figures
-from warpglass.hardware.figure import Provenance
+from warpglass.hardware.description import FORMAT
+from warpglass.hardware.figure import Figures, Provenance
 from warpglass.hardware.peaks import flops_per_second
 from warpglass.hardware.spec import FIGURES, WARP_SIZE, dotted_capability
 from warpglass.hardware.targets import CAPABILITIES
@@ -55,21 +54,9 @@ def describe(device: Driver, measured: Figures) -> str:
     capability = capability_of(device)
     figures = _from_driver(device) | measured
     figures |= _tensor_peaks(figures, capability) | _from_nearest(figures, capability)
-    header = {
-        "format": FORMAT,
-        "name": gpu_name(device),
-        "title": device.name,
-        "capability": dotted_capability(capability),
-        "basis": "calibrated",
-    }
-    return to_toml(header, figures, _SOURCES)
-
-
-def to_toml(header: Mapping[str, object], figures: Figures, sources: Mapping[str, str]) -> str:
-    """`sources` gives a short name to the source of every figure."""
-    short = {text: name for name, text in sources.items()}
-    document = tomlkit.document()
-    document.update(header)
+    document, short = tomlkit.document(), {text: name for name, text in _SOURCES.items()}
+    document.update(format=FORMAT, name=gpu_name(device), title=device.name)
+    document.update(capability=dotted_capability(capability), basis="calibrated")
     for key in sorted(filter(figures.__contains__, FIGURES), key=lambda key: "." in key):
         value, origin = figures[key]
         stated = {"value": value, "source": short[origin.source], "mark": origin.mark, "note": origin.note}
@@ -78,7 +65,7 @@ def to_toml(header: Mapping[str, object], figures: Figures, sources: Mapping[str
         table, _, name = key.rpartition(".")
         (document.setdefault(table, tomlkit.table()) if table else document)[name] = entry
     used = {origin.source for _, origin in figures.values()}
-    document["sources"] = {name: text for name, text in sources.items() if text in used}
+    document["sources"] = {name: text for name, text in _SOURCES.items() if text in used}
     return tomlkit.dumps(document)
 
 

@@ -21,8 +21,7 @@ from warpglass.cli.llm import SERVING_OPTIONS, add_table, add_what_if_options, g
 from warpglass.cli.outputs import Outputs, add_json_option, show_or_write
 from warpglass.errors import Error
 from warpglass.hardware.catalogue import find_gpu
-from warpglass.hardware.platforms.catalogue import all_platforms, find_platform, override_platform, with_gpu
-from warpglass.hardware.platforms.spec import Platform, Unsuited
+from warpglass.hardware.platform import Platform, Unsuited, all_platforms, find_platform, override_platform, with_gpu
 from warpglass.llm import load_model, simulate_agents
 from warpglass.llm.agents.simulation import default_target
 from warpglass.llm.agents.workload import AgentWorkload
@@ -74,12 +73,6 @@ def run(arguments: argparse.Namespace) -> int:
         return show_or_write(arguments, lambda: catalogue.platforms(shown), lambda: catalogue.platforms_document(shown))
     if (arguments.model is None) != arguments.no_model:
         raise Error("agents needs either a model, such as config.json, or --no-model; see `warpglass agents -h`")
-    _compare(arguments)
-    return 0
-
-
-def _compare(arguments: argparse.Namespace) -> None:
-    """A case that cannot be, such as a model that one platform cannot hold, is left out with its reason."""
     model = None if arguments.no_model else load_model(arguments.model)
     settings = given(arguments, *_LOAD, *_TASKS, *_SERVING, "rollout")
     settings |= {"assume": assumed} if (assumed := switches(arguments)) else {}
@@ -90,6 +83,7 @@ def _compare(arguments: argparse.Namespace) -> None:
         [int(text) if text in ("1", "2") else text for text in arguments.threads_per_core or []] or [None],
     )
     outputs = Outputs(arguments, "json", "html")
+    # A case that cannot be, such as a model that one platform cannot hold, is left out with its reason.
     cases, targets, refusals, results = [], [], list[str](), []
     for platform, gpu, policy, threads in combinations:
         try:
@@ -114,6 +108,7 @@ def _compare(arguments: argparse.Namespace) -> None:
         json=lambda: agents.document(results, refusals),
         html=lambda: agents.page(results, refusals),
     )
+    return 0
 
 
 def _platforms(names: list[str]) -> list[Platform]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from warpglass.calibrate import bench, document, driver, suite
 from warpglass.errors import Error
 from warpglass.files import output
-from warpglass.hardware.description import Figures
+from warpglass.hardware.figure import Figures
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

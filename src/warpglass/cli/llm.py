@@ -20,11 +20,11 @@ from warpglass.cli.outputs import Outputs, add_json_option, destination
 from warpglass.errors import Error
 from warpglass.files.cache import digest
 from warpglass.hardware.catalogue import find_gpu, override
-from warpglass.hardware.platforms.catalogue import find_platform
+from warpglass.hardware.platform import find_platform
 from warpglass.hardware.spec import GpuSpec
 from warpglass.llm import Target, Workload, load_model, read_trace, synthetic
 from warpglass.llm.checks import real
-from warpglass.llm.closed_loop import Load
+from warpglass.llm.estimates import Load
 from warpglass.llm.layout import DEGREES
 from warpglass.llm.study import Question, Variant, deployed
 from warpglass.llm.workload import clients

@@ -20,15 +20,14 @@ from warpglass.cli.outputs import Outputs, destination
 from warpglass.errors import Error
 from warpglass.files import cache, output
 from warpglass.report import terminal
+from warpglass.report import tune as report
 from warpglass.report.profile import progress
-from warpglass.report.tune import text as report
 from warpglass.toolchain.dependencies import named_paths
 from warpglass.toolchain.recipe import SOURCE_SUFFIXES
 from warpglass.tune import CudaKernel, CudaProgram, TritonScript, tune
 from warpglass.tune.expressions import Argument, Expression, WrittenLaunch
-from warpglass.tune.outcomes import Journal
-from warpglass.tune.space import grid_of
-from warpglass.tune.target import Target, filled
+from warpglass.tune.sweeps import Journal
+from warpglass.tune.target import Target, filled, grid_of
 
 _TROUBLE = 1
 _LAUNCH = {"grid": "grid", "block": "block", "shared": "shared_bytes", "cluster": "cluster"}

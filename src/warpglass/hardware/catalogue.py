@@ -1,4 +1,7 @@
-"""Finding a GPU by name or by the path of its TOML file."""
+"""Finding a GPU by name or by the path of its TOML file, and completing what the file leaves out.
+
+A figure that a GPU does not state is the H100's, scaled where a stated figure says how.
+"""
 
 from __future__ import annotations
 
@@ -12,14 +15,26 @@ from pathlib import Path
 from typing import Any
 
 from warpglass.errors import Error
-from warpglass.hardware.assumptions import REFERENCE, assumed_chip, assumed_timing
-from warpglass.hardware.description import GPU, Catalogue, Description, Figures, read_figures, stated
-from warpglass.hardware.figure import assemble
-from warpglass.hardware.spec import FIGURES, WARP_SIZE, GpuSpec, dotted_capability
+from warpglass.hardware.description import GPU, Catalogue, Description, read_figures
+from warpglass.hardware.figure import Figures, Provenance, assemble
+from warpglass.hardware.spec import FIGURES, WARP_SIZE, GpuSpec, dotted_capability, fit_gpcs
 from warpglass.hardware.targets import CAPABILITIES
 
 _TRUSTED = replace(GPU, is_checked=False)
 _OLDEST_CAPABILITY = 70  # Earlier GPUs have no independent thread scheduling.
+
+REFERENCE = "h100"
+
+_CHIP_KEYS = ("clock_mhz", "l2_bytes", "dram.bandwidth")
+_COPY_KEYS = ("host.to_device_bandwidth", "host.to_host_bandwidth", "host.duplex_bandwidth")
+# Figures of the whole chip, with the figures that they grow with. The largest growth counts.
+_GROWS_WITH = {
+    "l2.bandwidth": ("sms", "dram.bandwidth"),
+    "l2.write_bandwidth": ("sms", "dram.bandwidth"),
+    "atomics.l2_sectors_per_ns": ("sms",),
+    "atomics.l2_scattered_per_ns": ("sms",),
+    **dict.fromkeys(_COPY_KEYS, ("links.host_gb_per_s",)),
+}
 
 
 def find_gpu(name_or_path: str | os.PathLike[str] | GpuSpec) -> GpuSpec:
@@ -39,13 +54,18 @@ def override(spec: GpuSpec, settings: Mapping[str, object] | Iterable[str]) -> G
         return spec
     figures = read_figures(changes, {}, "set for this run")
     _require_keys_exist(figures, spec.capability)
-    return _build(_header(spec) | {"basis": "described"}, stated(spec) | figures)
+    return _build(_header(spec) | {"basis": "described"}, spec.figures | figures)
 
 
 def for_timing(spec: GpuSpec) -> GpuSpec:
-    """`spec` with `clock_mhz`, `l2_bytes` and `dram.bandwidth` never None: an unknown one is assumed, and marked so."""
-    assumed = assumed_chip(spec, all_gpus)
-    return _build(_header(spec), stated(spec) | assumed) if assumed else spec
+    """`spec` with `clock_mhz`, `l2_bytes` and `dram.bandwidth` never None: an unknown one is the nearest GPU's."""
+    assumed: Figures = {}
+    for key in _CHIP_KEYS:
+        if spec.figure(key) is None:
+            known = [other for other in all_gpus() if other.figure(key) and not other.provenance[key].borrowed_from]
+            nearest = min(known, key=lambda other: (abs(other.capability - spec.capability), abs(other.sms - spec.sms)))
+            assumed[key] = (nearest.figure(key), Provenance(f"the {nearest.title}", "assumed", None, nearest.name))
+    return _build(_header(spec), spec.figures | assumed) if assumed else spec
 
 
 def setting(text: str) -> tuple[str, object]:
@@ -62,29 +82,25 @@ def setting(text: str) -> tuple[str, object]:
 
 def _complete(description: Description, path: Path) -> GpuSpec:
     """Lay a file's own figures over those of its base GPU and of its compute capability."""
-    header, base = description.header, _CATALOGUE.base_of(description)
+    header, own = description
+    base = _CATALOGUE.base_of(header)
     capability = header.get("capability", base.capability if base else None)
     if capability is None:
         raise Error('\'capability\' is missing; add capability = "9.0", or base = "h100" to start from that GPU')
     if capability not in CAPABILITIES or capability < _OLDEST_CAPABILITY:
         known = ", ".join(dotted_capability(known) for known in CAPABILITIES if known >= _OLDEST_CAPABILITY)
         raise Error(f"'capability' is {dotted_capability(capability)}; it must be one of {known}")
-    _require_keys_exist(description.figures, capability)
+    _require_keys_exist(own, capability)
     general, borrowed = _capability_figures(capability), _borrowed(base) if base else {}
-    figures = (
-        general | borrowed if base and base.capability == capability else borrowed | general
-    ) | description.figures
+    figures = (general | borrowed if base and base.capability == capability else borrowed | general) | own
     if missing := [key for key, kind in FIGURES.items() if kind.required and not kind.timing and key not in figures]:
         raise Error(f'missing {", ".join(map(repr, missing))}; add them, or base = "h100" to start from that GPU')
-    figures |= assumed_timing(figures, capability, _reference())
-    name = header.get("name", path.stem)
-    return _build({"name": name, "title": name, **header, "capability": capability}, figures)
+    return _build(header | {"capability": capability}, figures | _assumed_timing(figures, capability))
 
 
 def _build(header: Mapping[str, object], figures: Figures) -> GpuSpec:
     own = {key: entry for key, entry in figures.items() if header["capability"] in FIGURES[key].capabilities}
-    provenance = {key: origin for key, (_, origin) in own.items()}
-    spec: GpuSpec = assemble(GpuSpec, {**header, "provenance": provenance, **{key: own[key][0] for key in own}})
+    spec: GpuSpec = assemble(GpuSpec, header, own)
     _check_consistency(spec)
     return spec
 
@@ -102,18 +118,17 @@ def _require_keys_exist(figures: Figures, capability: int) -> None:
 
 @functools.cache
 def _reference() -> Figures:
-    description = _CATALOGUE.description(REFERENCE)
-    return _capability_figures(description.header["capability"]) | description.figures
+    header, own = _CATALOGUE.description(REFERENCE)
+    return _capability_figures(header["capability"]) | own
 
 
 def _borrowed(base: GpuSpec) -> Figures:
     """The figures that are the base's own: not those of its compute capability, nor those assumed for it."""
     general = _capability_figures(base.capability)
     return {
-        key: (base.figure(key), replace(origin, borrowed_from=origin.borrowed_from or base.name))
-        for key, origin in base.provenance.items()
-        if general.get(key) != (base.figure(key), origin)
-        and (origin.mark, origin.borrowed_from) != ("assumed", REFERENCE)
+        key: (value, replace(origin, borrowed_from=origin.borrowed_from or base.name))
+        for key, (value, origin) in base.figures.items()
+        if general.get(key) != (value, origin) and (origin.mark, origin.borrowed_from) != ("assumed", REFERENCE)
     }
 
 
@@ -146,6 +161,39 @@ def _check_consistency(spec: GpuSpec) -> None:
     ):
         if size > (room := spec.figure(whole)):
             raise Error(f"{part} ({size:,}) exceeds {whole!r} ({room:,}); lower the first or raise the second")
+
+
+def _assumed_timing(figures: Figures, capability: int) -> Figures:
+    """The timing figures that `figures` lacks."""
+    assumed: Figures = {}
+    for key, figure in FIGURES.items():
+        if not figure.timing or key in figures or capability not in figure.capabilities:
+            continue
+        value, _ = _reference()[key.replace("tcgen05.", "wgmma.")]
+        if key == "launch.gpc_sms":
+            value = fit_gpcs(value, figures["sms"][0])
+        factor, reason = _scaling(key, figures)
+        note = None if factor == 1 else f"scaled by {reason}"
+        origin = Provenance("the H100's figure", "assumed", note, REFERENCE)
+        assumed[key] = (value if factor == 1 else float(f"{value * factor:.3g}"), origin)
+    if "unified.installed_bytes" in figures and "dram.bandwidth" in figures:
+        efficiency = (figures | assumed)["dram.mixed_efficiency"][0]
+        origin = Provenance("half the rate of DRAM", "assumed", "a copy reads and writes the one memory")
+        copies = (round(figures["dram.bandwidth"][0] * efficiency / 2, 1), origin)
+        assumed |= {key: copies for key in _COPY_KEYS if key in assumed}
+    return assumed
+
+
+def _scaling(key: str, figures: Figures) -> tuple[float, str]:
+    def growth(other: str) -> float:
+        return float(figures[other][0] / _reference()[other][0]) if other in figures else 1
+
+    if key in _GROWS_WITH:
+        return max((growth(other), other) for other in _GROWS_WITH[key])
+    # A part that is built for more bandwidth an SM must also keep more in flight.
+    if key == "l1.sectors_in_flight" and "dram.bandwidth" in figures:
+        return max(1, growth("dram.bandwidth") / growth("sms")), "dram.bandwidth an SM"
+    return 1, ""
 
 
 _CATALOGUE = Catalogue(GPU, Path(__file__).with_name("gpus"), _complete, lambda spec: (spec.capability, spec.name))

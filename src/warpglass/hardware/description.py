@@ -9,11 +9,11 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from warpglass.errors import Error, located, suggestion
 from warpglass.files import documents
-from warpglass.hardware.figure import Figure, Provenance
+from warpglass.hardware.figure import Described, Figure, Figures, Provenance
 from warpglass.hardware.spec import BASES, FIGURES
 
 FORMAT = 1
@@ -22,7 +22,7 @@ COMMON_KEYS = ("format", "name", "title", "note", "base", "basis", "aliases", "s
 
 _SYNONYMS = {"memory_gb_per_s": "dram.bandwidth"}
 
-Figures = dict[str, tuple[Any, Provenance]]
+T = TypeVar("T", bound=Described)
 
 
 @dataclass(frozen=True)
@@ -44,25 +44,8 @@ class Schema:
 GPU = Schema(FIGURES, (*COMMON_KEYS, "capability"), BASES, "GPU", "warpglass gpus h100")
 
 
-@dataclass(frozen=True)
-class Description:
-    """What one file states: its header, and its figures under dotted keys."""
-
-    header: dict[str, Any]
-    figures: Figures
-
-
-class Described(Protocol):
-    @property
-    def name(self) -> str: ...
-    @property
-    def aliases(self) -> tuple[str, ...]: ...
-    @property
-    def provenance(self) -> Mapping[str, Provenance]: ...
-    def figure(self, key: str) -> Any: ...
-
-
-T = TypeVar("T", bound=Described)
+Description = tuple[dict[str, Any], Figures]
+"""What one file states: its header, and its figures under dotted keys."""
 
 
 class Catalogue(Generic[T]):
@@ -92,8 +75,8 @@ class Catalogue(Generic[T]):
     def all(self) -> list[T]:
         return sorted(map(self._entry, self._files), key=self._order)
 
-    def base_of(self, description: Description) -> T | None:
-        if (name := description.header.get("base")) is None:
+    def base_of(self, header: Mapping[str, Any]) -> T | None:
+        if (name := header.get("base")) is None:
             return None
         if found := self._named(name):
             return found
@@ -110,10 +93,6 @@ class Catalogue(Generic[T]):
         return f"unknown {self._schema.noun} {name[:80]!r}{suggestion(name.lower(), spellings)} Choose from {names}"
 
 
-def stated(described: Described) -> Figures:
-    return {key: (described.figure(key), origin) for key, origin in described.provenance.items()}
-
-
 def _plain(name: str) -> str:
     return re.sub(r"[-_\s]", "", name.lower())
 
@@ -121,10 +100,10 @@ def _plain(name: str) -> str:
 def _read(path: Path, schema: Schema) -> Description:
     document = documents.read_toml(path, f"a {schema.noun}'s name or TOML file", FORMAT)
     with located(path):
-        return _describe(document, path.name, schema)
+        return _describe(document, path, schema)
 
 
-def _describe(document: Mapping[str, Any], default_source: str, schema: Schema) -> Description:
+def _describe(document: Mapping[str, Any], path: Path, schema: Schema) -> Description:
     header = {key: value for key, value in document.items() if key in schema.header_keys}
     if "capability" in header:
         header["capability"] = str(header["capability"])  # People leave out the quotes.
@@ -135,8 +114,9 @@ def _describe(document: Mapping[str, Any], default_source: str, schema: Schema) 
     if "capability" in header:
         header["capability"] = int(header["capability"].replace(".", ""))
     body = {key: value for key, value in document.items() if key not in header}
-    figures = read_figures(body, header.pop("sources", {}), default_source, schema)
-    return Description(header | {"aliases": tuple(header.get("aliases", ()))}, figures)
+    figures = read_figures(body, header.pop("sources", {}), path.name, schema)
+    name = header.get("name", path.stem)
+    return {"name": name, "title": name, **header, "aliases": tuple(header.get("aliases", ()))}, figures
 
 
 def read_figures(

@@ -1,4 +1,4 @@
-"""How a dataclass field becomes a key of a GPU's TOML file."""
+"""How a dataclass field becomes a key of a GPU's or a platform's TOML file."""
 
 from __future__ import annotations
 
@@ -38,8 +38,29 @@ class Provenance:
     borrowed_from: str | None = None
 
 
-def required(label: str, low: int, high: int, unit: str = "", length: int | None = None) -> Any:
-    return field(metadata={"figure": Figure(label, low, high, unit, int, length)})
+Figures = dict[str, tuple[Any, Provenance]]
+
+
+class Described:
+    """A GPU or a platform."""
+
+    name: str
+    aliases: tuple[str, ...]
+    provenance: Mapping[str, Provenance]
+
+    def figure(self, key: str) -> Any:
+        """The value under a dotted key, such as `sm.max_warps`."""
+        table, _, name = key.rpartition(".")
+        holder = getattr(self, table) if table else self
+        return None if holder is None else getattr(holder, name)
+
+    @property
+    def figures(self) -> Figures:
+        return {key: (self.figure(key), origin) for key, origin in self.provenance.items()}
+
+
+def required(label: str, low: float, high: float, unit: str = "", kind: type = int, length: int | None = None) -> Any:
+    return field(metadata={"figure": Figure(label, low, high, unit, kind, length)})
 
 
 def optional(label: str, high: float, unit: str = "", kind: type = float) -> Any:
@@ -69,14 +90,19 @@ def figures_of(cls: type) -> dict[str, Figure]:
     return found
 
 
-def assemble(cls: type, values: Mapping[str, Any], prefix: str = "") -> Any:
-    """Build a spec and its sections from values under dotted keys."""
+def assemble(cls: type, header: Mapping[str, Any], figures: Figures) -> Any:
+    """Build a spec and its sections."""
+    values = {key: value for key, (value, _) in figures.items()}
+    return _assemble(cls, {**header, **values, "provenance": {key: origin for key, (_, origin) in figures.items()}})
+
+
+def _assemble(cls: type, values: Mapping[str, Any], prefix: str = "") -> Any:
     arguments = {}
     for item in fields(cls):
         key = prefix + item.name
         if "section" in item.metadata:
             present = values["capability"] in item.metadata["capabilities"]
-            arguments[item.name] = assemble(item.metadata["section"], values, f"{key}.") if present else None
+            arguments[item.name] = _assemble(item.metadata["section"], values, f"{key}.") if present else None
         elif key in values or item.default is MISSING:
             arguments[item.name] = values[key]
     return cls(**arguments)

@@ -7,29 +7,19 @@ cycle is one SM's; a figure per second is the whole GPU's.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from warpglass.hardware.figure import optional, timing
 
-
-def _cycles(label: str) -> Any:
-    return timing(label, 0.01, 1e6, "cycles")
+_cycles = partial(timing, low=0.01, high=1e6, unit="cycles")
+_bandwidth = partial(timing, low=0.01, high=1e7, unit="GB/s")
+_fraction = partial(timing, low=0.01, high=1)
+_microseconds = partial(timing, low=0, high=1e4, unit="us")
 
 
 def _per_cycle(label: str, unit: str) -> Any:
     return timing(label, 0.01, 1e6, f"{unit}/cycle")
-
-
-def _bandwidth(label: str) -> Any:
-    return timing(label, 0.01, 1e7, "GB/s")
-
-
-def _fraction(label: str) -> Any:
-    return timing(label, 0.01, 1)
-
-
-def _microseconds(label: str) -> Any:
-    return timing(label, 0, 1e4, "us")
 
 
 @dataclass(frozen=True, kw_only=True)

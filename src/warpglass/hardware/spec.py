@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from warpglass.hardware import performance
-from warpglass.hardware.figure import Provenance, figures_of, optional, required, section, timing
+from warpglass.hardware.figure import Described, Provenance, figures_of, optional, required, section, timing
 
 WARP_SIZE = 32
 BASES = {
@@ -89,7 +88,7 @@ class UnifiedSpec:
 
 
 @dataclass(frozen=True, kw_only=True)
-class GpuSpec:
+class GpuSpec(Described):
     """One GPU. A figure that nobody has published is None. `capability` is 90 for compute capability 9.0."""
 
     name: str
@@ -138,12 +137,6 @@ class GpuSpec:
     fitted: performance.FittedSpec = section(performance.FittedSpec)
     accuracy: performance.AccuracySpec = section(performance.AccuracySpec)
     provenance: Mapping[str, Provenance] = field(default_factory=dict, compare=False, repr=False)
-
-    def figure(self, key: str) -> Any:
-        """The value under a dotted key of `FIGURES`, such as `sm.max_warps`."""
-        table, _, name = key.rpartition(".")
-        holder = getattr(self, table) if table else self
-        return None if holder is None else getattr(holder, name)
 
     @property
     def is_unified(self) -> bool:

@@ -13,16 +13,14 @@ deployment.step_seconds(Step(decoding=32, context=2000, prompt_tokens=512, promp
 """
 
 from warpglass.llm.agents.simulation import AgentResult, simulate_agents
-from warpglass.llm.closed_loop import estimate
 from warpglass.llm.deployment import Deployment, DoesNotFit, deploy
 from warpglass.llm.engines import ENGINES, Engine
+from warpglass.llm.estimates import Estimate, estimate
 from warpglass.llm.layout import Layout
 from warpglass.llm.loading import load_model
 from warpglass.llm.model import Model
-from warpglass.llm.planning import Target, frontier, search
-from warpglass.llm.results import Estimate, Simulation
-from warpglass.llm.simulation import simulate
-from warpglass.llm.sizing import plan
+from warpglass.llm.planning import Target, frontier, plan, search
+from warpglass.llm.simulation import Simulation, simulate
 from warpglass.llm.steps import Step
 from warpglass.llm.traces import read_trace
 from warpglass.llm.workload import Request, Workload, synthetic

@@ -9,18 +9,110 @@ import functools
 import heapq
 import itertools
 import math
-from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
 from simpy import Environment, Event
 
 from warpglass.llm.deployment import Deployment
-from warpglass.llm.prefixes import HostCache, LruBlocks, PrefixCache
+from warpglass.llm.estimates import BATCH_LIMIT, KV_CAPACITY
+from warpglass.llm.memory import MemoryPlan
 from warpglass.llm.queueing import Alarm, MemoryBus
-from warpglass.llm.results import BATCH_LIMIT, KV_CAPACITY
 from warpglass.llm.steps import Step
 from warpglass.llm.workload import Block
+
+
+class LruBlocks:
+    """Blocks in the order of their last use. Each is kept as a sequence of its length, with any state that it needs."""
+
+    def __init__(self, memory: MemoryPlan) -> None:
+        self.tokens: OrderedDict[Hashable, int] = OrderedDict()
+        self.bytes = 0.0
+        self.size = functools.cache(lambda tokens: memory.sequence_bytes(tokens) if tokens else 0)
+
+    def put(self, key: Hashable, tokens: int) -> None:
+        self.take(key)
+        self.tokens[key] = tokens
+        self.bytes += self.size(tokens)
+
+    def take(self, key: Hashable) -> None:
+        self.bytes -= self.size(self.tokens.pop(key, 0))
+
+    def shrink(self, room: float) -> None:
+        while self.bytes > room and self.tokens:
+            self.bytes -= self.size(self.tokens.popitem(last=False)[1])
+
+
+@dataclass
+class HostCache:
+    """`store` and `load` move that many bytes of one GPU's over its link. `room` is counted for one GPU too."""
+
+    blocks: LruBlocks
+    room: float
+    store: Callable[[float], Event]
+    load: Callable[[float], Event]
+    replaces_gpu: bool = False
+    """Whether blocks leave the GPU once they are here. A full host then refuses them, and drops nothing."""
+
+    def keep(self, blocks: Sequence[Block]) -> Event | None:
+        """The write of what is new, if anything is written."""
+        kept = self.blocks
+        new = sum(kept.size(tokens) - kept.size(kept.tokens.get(key, 0)) for key, tokens in blocks)
+        if self.replaces_gpu and kept.bytes + new > self.room:
+            for key, _ in blocks:
+                kept.take(key)
+            return None
+        for block in reversed(blocks):
+            kept.put(*block)
+        kept.shrink(self.room)
+        return self.store(new) if new > 0 else None
+
+
+@dataclass
+class PrefixCache:
+    """Running requests share the blocks that they have in common. Those of finished ones are `idle`."""
+
+    idle: LruBlocks
+    growing_bytes: float
+    host: HostCache | None = None
+    _users: Counter[Hashable] = field(default_factory=Counter)
+
+    def look_up(self, blocks: Sequence[Block]) -> tuple[int, float]:
+        """The leading tokens that need no computing, and the bytes of them that must come from the host."""
+        found, fetched = 0, 0.0
+        for key, tokens in blocks:
+            kept = tokens if key in self._users else self.idle.tokens.get(key, 0)
+            if not kept and self.host:
+                kept = self.host.blocks.tokens.get(key, 0)
+                fetched += self.idle.size(kept)
+            found += min(kept, tokens)
+            if kept < tokens:
+                break
+        return found, fetched
+
+    def enter(self, blocks: Sequence[Block]) -> float:
+        """Returns the bytes that the request need not hold, since another holds them."""
+        shared = 0
+        for key, tokens in blocks:
+            shared += tokens if key in self._users else 0
+            self._users[key] += 1
+            self.idle.take(key)
+        return shared * self.growing_bytes
+
+    def leave(self, blocks: Sequence[Block], keep: bool) -> tuple[float, Event | None]:
+        """Returns the bytes that others still use, and any write to the host that must end before the rest is free."""
+        written = self.host.keep(blocks) if self.host and keep else None
+        moved, shared = written if self.host and self.host.replaces_gpu else None, 0
+        for key, tokens in reversed(blocks):  # so that a prefix outlives what follows it
+            self._users[key] -= 1
+            if self._users[key]:
+                shared += tokens
+                continue
+            del self._users[key]
+            if keep and not moved:
+                self.idle.put(key, tokens)
+        return shared * self.growing_bytes, moved
 
 
 @dataclass(eq=False, slots=True)
@@ -53,7 +145,7 @@ class Job:
 
 
 @dataclass
-class Tally:
+class StepLog:
     """The steps of one kind, each with its count."""
 
     runs: list[tuple[Step, int]] = field(default_factory=list)
@@ -66,11 +158,11 @@ class Tally:
 
 
 @dataclass
-class Record:
+class Statistics:
     """What some batchers did together. `blocked` is the seconds for which each cause kept a request waiting."""
 
-    decode: Tally = field(default_factory=Tally)
-    prefill: Tally = field(default_factory=Tally)
+    decode: StepLog = field(default_factory=StepLog)
+    prefill: StepLog = field(default_factory=StepLog)
     blocked: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     evictions: int = 0
 
@@ -85,7 +177,7 @@ class Batcher:
         self,
         env: Environment,
         deployment: Deployment,
-        record: Record | None = None,
+        record: Statistics | None = None,
         host: HostCache | None = None,
         room: float | None = None,
         bus: MemoryBus | None = None,
@@ -228,7 +320,7 @@ class Batcher:
             if tokens == budget:
                 break
         step = Step(decoding, self._context / decoding if decoding else 0, tokens, tokens**2 / squares, cached / tokens)
-        self._step, self._steps, self._batch = step.dealt(self._ranks), 1, decoding + len(self._chunks)
+        self._step, self._steps, self._batch = step.per_rank(self._ranks), 1, decoding + len(self._chunks)
 
     def _plan_decode(self, unpolled: int) -> None:
         """`unpolled` is the steps until it next looks at the waiting requests, or 0 if it just has."""
@@ -242,16 +334,16 @@ class Batcher:
         if self._growth and batch > 1:
             steps = min(steps, int(self.free_bytes // (self._growth * gain * batch)))
         self._steps, self._batch = max(1, steps), batch
-        self._step = Step(batch, context + (self._steps - 1) * gain / 2).dealt(self._ranks)
+        self._step = Step(batch, context + (self._steps - 1) * gain / 2).per_rank(self._ranks)
 
     def _end_run(self) -> None:
         steps, seconds = self._steps, self._steps * self._pace
         self._busy += seconds
         self._batch_seconds += seconds * self._batch / self._ranks
         if record := self._record:
-            tally = record.prefill if self._chunks else record.decode
-            tally.runs.append((self._step, steps))
-            tally.seconds += seconds
+            log = record.prefill if self._chunks else record.decode
+            log.runs.append((self._step, steps))
+            log.seconds += seconds
             if self._blocked:
                 record.blocked[self._blocked] += seconds
         self._decoded = 0 if self._chunks else self._decoded + steps

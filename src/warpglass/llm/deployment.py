@@ -11,20 +11,18 @@ from functools import cached_property
 from warpglass.errors import Error
 from warpglass.hardware.catalogue import find_gpu
 from warpglass.hardware.spec import GpuSpec
-from warpglass.llm import rubin
 from warpglass.llm.checks import real, whole
-from warpglass.llm.device import Device, device_for
+from warpglass.llm.device import RUBIN, Device, assumptions_for, device_for
 from warpglass.llm.engines import Engine, find_engine
 from warpglass.llm.formats import BF16, FORMATS, Format, cache_format, weight_format
 from warpglass.llm.layout import Layout, lay_out, layouts, pool
 from warpglass.llm.loading import ModelSource, load_model
-from warpglass.llm.memory import GIB, MemoryPlan, gibibytes, plan_memory
-from warpglass.llm.model import Experts, Model
-from warpglass.llm.speculation import Speculation, speculation_for
+from warpglass.llm.memory import GIB, MemoryPlan, Weights, gibibytes, plan_memory
+from warpglass.llm.model import Attention, Experts, Layer, Mlp, Model, Speculation
 from warpglass.llm.steps import Breakdown, Step, StepModel
-from warpglass.llm.weights import Weights
 from warpglass.operators import link_domain
 
+_ACCEPTANCE = 0.7
 _HIGHEST_FRACTION = 0.97
 _KERNELS_OF_A_PART = 6
 _MOST_REMEDY_GPUS = 256
@@ -91,7 +89,7 @@ class Deployment:
 
     @property
     def is_projection(self) -> bool:
-        return self.gpu.basis == "announced" or self.gpu.capability == rubin.CAPABILITY
+        return self.gpu.basis == "announced" or self.gpu.capability == RUBIN
 
     @cached_property
     def formats(self) -> Weights:
@@ -147,12 +145,12 @@ class Deployment:
         if self.engine.gguf and (layout.tensor > 1 or layout.expert > 1):
             return f"{self.engine.name} has no tensor or expert parallelism"
         for part, _ in self.model.parts:
-            routed = [(each, layout.expert_slices) for each in part.expert] if isinstance(part, Experts) else []
-            for matrix, slices in [(each, layout.tensor) for each in part.matrices] + routed:
-                if slices > 1 and matrix.split == "inputs":
-                    if matrix.inputs % slices:
+            routed = [(each, layout.expert_shards) for each in part.expert] if isinstance(part, Experts) else []
+            for matrix, shards in [(each, layout.tensor) for each in part.matrices] + routed:
+                if shards > 1 and matrix.split == "inputs":
+                    if matrix.inputs % shards:
                         return f"engines refuse {layout}, which cuts {matrix.name} unevenly"
-                    stored, width = formats.of(part, matrix), matrix.sliced(slices)[1]
+                    stored, width = formats.of(part, matrix), matrix.sharded(shards)[1]
                     block = formats.fp8_block if stored.name == "fp8" else 1
                     if width % (block := stored.group if stored.is_grouped else block):
                         return f"engines refuse {layout}, which cuts the blocks of {block} in {matrix.name}"
@@ -297,7 +295,7 @@ def deploy(
         others["page cache"] = round(page_cache_gib * GIB)
     stored = _checkpoint_format(loaded) if weights in (None, "auto") else weight_format(weights or "")
     cache = _default_cache(loaded, spec, stored, served_by) if kv in (None, "auto") else cache_format(kv or "")
-    settings = (rubin.assumed(spec, assume), others, prompts, speculation_for(loaded, speculate, acceptance, draft))
+    settings = (assumptions_for(spec, assume), others, prompts, _speculation(loaded, speculate, acceptance, draft))
     made = Deployment(loaded, spec, layout, stored, cache, served_by, *settings, offload)
     return made if prompts else made.or_workable(degrees)
 
@@ -313,3 +311,23 @@ def _default_cache(model: Model, spec: GpuSpec, weights: Format, engine: Engine)
         return model.quantisation.kv
     narrow = device_for(spec, engine, frozenset()).math_for(weights) in ("fp8", "fp4")
     return cache_format("fp8") if narrow and spec.capability >= (engine.fp8_cache_from or 1000) else BF16
+
+
+def _speculation(
+    model: Model, tokens: int | None, acceptance: float | None, draft: ModelSource | None
+) -> Speculation | None:
+    """Without a `draft`, it is a multi-token head, which like EAGLE's repeats the model's last layer."""
+    if not tokens:
+        if acceptance is not None or draft is not None:
+            raise Error("acceptance and draft are for speculative decoding; say how many tokens to speculate")
+        return None
+    chance = real("acceptance", _ACCEPTANCE if acceptance is None else acceptance, 0, 1)
+    drafter = replace(model, stack=(_last_layer(model),)) if draft is None else load_model(draft)
+    return Speculation(whole("speculate", tokens, 1, 64), chance, drafter, is_head=draft is None)
+
+
+def _last_layer(model: Model) -> Layer:
+    """The last attention and the last MLP or experts."""
+    parts = [part for layer in reversed(model.stack) for part in layer]
+    found = (next((part for part in parts if isinstance(part, kind)), None) for kind in (Attention, Experts | Mlp))
+    return tuple(part for part in found if part)

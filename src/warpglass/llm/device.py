@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
+from warpglass.errors import Error
 from warpglass.hardware.catalogue import for_timing
 from warpglass.hardware.peaks import peak_flops
 from warpglass.hardware.spec import GpuSpec
-from warpglass.llm import rubin
+from warpglass.llm.checks import chosen
 from warpglass.llm.engines import Engine
 from warpglass.llm.formats import Format
-from warpglass.llm.weights import Slice
+from warpglass.llm.memory import Shard
 from warpglass.operators import Attention, Collective, Cost, Pointwise, PowerLimit, Product, cost, link_domain
 from warpglass.operators.work import BYTES
 
@@ -23,6 +26,18 @@ Exchange = Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all", "
 
 _SUSTAINED_US = 1e7
 _KEPT = 1 << 14
+
+RUBIN = 107
+
+# What Rubin's announced features are assumed to bring, and whether by default. None touches another GPU.
+ASSUMPTIONS = {
+    "larger_k": True,  # FP8 and FP4 products reach their announced rates, not just 2 and 4 times BF16's.
+    "faster_exponentials": True,  # The softmax uses 16-bit exponentials, at 4 times Blackwell's rate an SM.
+    "attention_compression": False,  # 2:4 sparse scores save 30% of attention's arithmetic, but alter results.
+    "inline_descriptors": True,  # Experts share one TMA descriptor, so no kernel has to rewrite them.
+    "dependent_launch": True,  # A kernel starts on its producer's first tiles, which hides a quarter of its start.
+    "counted_writes": True,  # An NVLink exchange needs no flag after its data, which halves its latency.
+}
 
 
 class Operator(NamedTuple):
@@ -45,7 +60,7 @@ class Device:
     """Rates are in bytes or operations a second, and times in seconds."""
 
     def __init__(self, spec: GpuSpec, engine: Engine, assumed: frozenset[str] = frozenset()) -> None:
-        self.spec, self.engine, self.assumed = rubin.with_rates(for_timing(spec), assumed), engine, assumed
+        self.spec, self.engine, self.assumed = _with_assumed_rates(for_timing(spec), assumed), engine, assumed
         assert self.spec.dram.bandwidth and self.spec.clock_mhz
         self.peaks, self.peak_bandwidth = peak_flops(self.spec), self.spec.dram.bandwidth * 1e9
         self._stream = self.peak_bandwidth * spec.dram.read_efficiency
@@ -64,7 +79,7 @@ class Device:
         native = weights.math in self.peaks and (weights.bits == 8 or "fp4" in self.peaks)
         return weights.math if native else None
 
-    def _product(self, matrix: Slice, rows: float, groups: float | None = None) -> Operator:
+    def _product(self, matrix: Shard, rows: float, groups: float | None = None) -> Operator:
         """`rows` activations times a matrix, or spread over `groups` such matrices in one grouped kernel."""
         engine, kind, count = self.engine, self.math_for(matrix.stored), groups or 1
         # Gathering and scattering its rows keeps a grouped product in FP4 close to one in FP8.
@@ -76,10 +91,8 @@ class Device:
         bound = WEIGHTS if 2 * count * matrix.bytes > found.dram_bytes else ACTIVATIONS
         made = self._operator(matrix.name, found, dtype, bound, engine.bandwidth_share, math_share)
         further = bool(groups) * engine.grouped_us + bool(matrix.block_scaled and self.spec.tcgen05) * engine.scaled_us
-        made = made._replace(fixed=made.fixed + 1e-6 * further)
-        if kind:
-            return made
-        return made._replace(busy=math.hypot(made.busy, count * matrix.outputs * matrix.inputs * self._widening))
+        busy = made.busy if kind else math.hypot(made.busy, count * matrix.outputs * matrix.inputs * self._widening)
+        return made._replace(busy=busy, fixed=made.fixed + 1e-6 * further)
 
     def stream(self, name: str, size: float, kernels: int = 1) -> Operator:
         """Elementwise kernels that read and write `size` bytes in all. What they read has just been written."""
@@ -143,3 +156,24 @@ def device_for(spec: GpuSpec, engine: Engine, assumed: frozenset[str]) -> Device
 def _throttled(bound: Literal["math", "memory", "latency", "link"], power_share: float) -> float:
     """How much longer such work takes once the GPU has settled at its power limit."""
     return PowerLimit().time_us(Cost(_SUSTAINED_US, bound=bound, power_share=power_share), 0) / _SUSTAINED_US
+
+
+def assumptions_for(spec: GpuSpec, switches: Mapping[str, bool] | None) -> frozenset[str]:
+    """The assumptions in force on this GPU."""
+    if switches is not None and not isinstance(switches, Mapping):
+        raise Error("assume maps names to True or False, as in {'larger_k': False}")
+    states, names = dict(ASSUMPTIONS), {name: name for name in ASSUMPTIONS}
+    for name, state in (switches or {}).items():
+        states[chosen("assumption", str(name).replace("-", "_"), names)] = bool(state)
+    return frozenset(name for name, state in states.items() if state and spec.capability == RUBIN)
+
+
+def _with_assumed_rates(spec: GpuSpec, assumed: frozenset[str]) -> GpuSpec:
+    """The catalogue has Rubin's announced Tensor Core rates, and its FP32 exponentials, at twice Blackwell's rate."""
+    if spec.capability != RUBIN:
+        return spec
+    rated = spec.tensor_cores
+    if "larger_k" not in assumed and rated.bf16_tflops:
+        rated = replace(rated, fp8_tflops=2 * rated.bf16_tflops, fp4_tflops=4 * rated.bf16_tflops)
+    lanes = round(spec.exponential_lanes * (2 if "faster_exponentials" in assumed else 0.5))
+    return replace(spec, tensor_cores=rated, sm=replace(spec.sm, exponential_lanes=lanes))

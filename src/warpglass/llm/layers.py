@@ -8,8 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from warpglass.errors import Error
-from warpglass.llm.families import Family
-from warpglass.llm.keys import Keys
+from warpglass.llm.config import Family, Keys
 from warpglass.llm.model import Attention, Experts, Indexer, Layer, Matrix, Mlp, Part, Recurrence, ceil_div
 
 T = TypeVar("T")
@@ -49,15 +48,15 @@ class Kind(NamedTuple):
     owns_indexer: bool = True
 
 
-class Builder:
+class LayerBuilder:
     """`labels` has the keys as the file spells them, for messages."""
 
     def __init__(self, keys: Keys, family: Family, labels: Mapping[str, str], prefix: str) -> None:
-        self._keys, self._family, self._labels, self._prefix = keys, family, labels, prefix
+        self.keys, self._family, self._labels, self._prefix = keys, family, labels, prefix
         self._hidden, self._layers = keys.hidden_size, range(keys.num_hidden_layers)
 
     def kinds(self) -> list[Kind]:
-        keys, mixers, sparse = self._keys, self._mixers(), self._sparse()
+        keys, mixers, sparse = self.keys, self._mixers(), self._sparse()
         mixers = ["indexed" if mixer == "full" and keys.index_topk else mixer for mixer in mixers]
         is_single = keys.hybrid_override_pattern or {"moe", "mlp"} & set(mixers)
         if keys.compress_ratios:
@@ -76,9 +75,9 @@ class Builder:
         ]
 
     def layer(self, kind: Kind) -> Layer:
-        if (streams := self._keys.hc_mult) == 1:
+        if (streams := self.keys.hc_mult) == 1:
             return tuple(self._parts(kind))
-        outputs = 2 * self._keys.hc_lowrank + streams if self._keys.hc_lowrank else streams * (2 + streams)
+        outputs = 2 * self.keys.hc_lowrank + streams if self.keys.hc_lowrank else streams * (2 + streams)
         mixing = Matrix("hyper-connections", "", outputs, streams * self._hidden)
         return tuple(replace(p, matrices=(p.matrices[0], mixing, *p.matrices[1:])) for p in self._parts(kind))
 
@@ -86,7 +85,7 @@ class Builder:
         return repr(self._prefix + self._labels.get(key, key))
 
     def _need(self, key: str) -> int:
-        if not (value := getattr(self._keys, key)):
+        if not (value := getattr(self.keys, key)):
             raise Error(f"{self._label(key)} is missing or 0, and this architecture needs it")
         return int(value)
 
@@ -97,7 +96,7 @@ class Builder:
         return listed[: len(self._layers)]
 
     def _mixers(self) -> list[str]:
-        keys, layers = self._keys, self._layers
+        keys, layers = self.keys, self._layers
         for key in ("layer_types", "hybrid_override_pattern"):
             if named := getattr(keys, key):
                 if (unknown := next((name for name in named if name not in _KINDS), None)) is not None:
@@ -126,7 +125,7 @@ class Builder:
         return ["full" if layer in attending else "recurrent" for layer in layers]
 
     def _slides(self, layer: int) -> bool:
-        keys, rule, pattern = self._keys, self._family.windows, self._keys.sliding_window_pattern
+        keys, rule, pattern = self.keys, self._family.windows, self.keys.sliding_window_pattern
         if rule == "never" or not (keys.sliding_window and keys.use_sliding_window):
             return False
         if keys.no_rope_layers:
@@ -140,7 +139,7 @@ class Builder:
         return not int(pattern or 0) or (layer + 1) % int(pattern) > 0
 
     def _sparse(self) -> Sequence[bool]:
-        keys, layers, often = self._keys, self._layers, self._keys.moe_layer_freq
+        keys, layers, often = self.keys, self._layers, self.keys.moe_layer_freq
         if keys.num_experts <= 1 or keys.enable_moe_block is False:
             return [False for _ in layers]
         if keys.mlp_layer_types:
@@ -156,14 +155,14 @@ class Builder:
 
     def _indexing(self) -> list[bool]:
         """Whether each layer runs an indexer of its own, or takes the choice of the last that did."""
-        keys = self._keys
+        keys = self.keys
         if listed := keys.indexer_types or keys.index_topk_pattern:
             return [name in ("full", "F") for name in self._each("indexer_types", listed)]
         period = keys.index_topk_freq or 1
         return [max(layer - keys.index_skip_topk_offset + 1, 0) % period == 0 for layer in self._layers]
 
     def _parts(self, kind: Kind) -> Iterator[Part]:
-        keys, hidden = self._keys, self._hidden
+        keys, hidden = self.keys, self._hidden
         stand_in = (Matrix("linear", "linear_attn linear_mlp", hidden, hidden, "inputs"),)
         if kind.mixer in ("recurrent", "hybrid", "conv"):
             yield self._recurrence(kind.mixer)
@@ -190,15 +189,15 @@ class Builder:
             return " ".join(holder + leaf for holder in holders.split() or [""] for leaf in leaves)
 
         gated = self._family.gated
-        if gated is None and (gated := _GATED.get(self._keys.hidden_act)) is None:
-            act = self._keys.hidden_act[:40]
+        if gated is None and (gated := _GATED.get(self.keys.hidden_act)) is None:
+            act = self.keys.hidden_act[:40]
             raise Error(f"{self._label('hidden_act')} is {act!r}, which does not tell whether the MLP has a gate")
         gate = Matrix(f"{name} up", modules("gate_proj", "gate_up_proj", "w1"), width, hidden, "outputs")
         up = gate._replace(modules=modules("up_proj", "gate_up_proj", "w3", "fc1"))
         return *[gate] * gated, up, Matrix(f"{name} down", modules("down_proj", "w2", "fc2"), hidden, width, "inputs")
 
     def _experts(self) -> Experts:
-        keys, hidden, latent = self._keys, self._hidden, self._keys.moe_latent_size
+        keys, hidden, latent = self.keys, self._hidden, self.keys.moe_latent_size
         count, active = self._need("num_experts"), self._need("num_experts_per_tok")
         if active > count:
             raise Error(f"{self._label('num_experts_per_tok')} is {active}, but there are only {count} experts")
@@ -215,19 +214,19 @@ class Builder:
 
     def _around(self, heads: int, value_size: int) -> tuple[Matrix, ...]:
         """The output's gate and projection."""
-        keys, values = self._keys, heads * value_size
+        keys, values = self.keys, heads * value_size
         output = Matrix("attention output", "o_proj out_proj dense", self._hidden, values, "inputs")
         if keys.attn_output_gate:
             return Matrix("QKV", "g_proj q_proj qkv_proj", values, self._hidden, "outputs"), output
         return *[Matrix("head gate", "", heads, self._hidden, "outputs")] * keys.use_head_wise_attn_gate, output
 
     def _reach(self, kind: Kind) -> dict[str, Any]:
-        slides = kind.mixer == "sliding" and self._keys.sliding_window
-        return {"window": self._keys.sliding_window, "stride": 0} if slides else {}
+        slides = kind.mixer == "sliding" and self.keys.sliding_window
+        return {"window": self.keys.sliding_window, "stride": 0} if slides else {}
 
     def _sparsity(self, kind: Kind, query_inputs: int) -> tuple[tuple[Matrix, ...], dict[str, Any]]:
         """An indexer's matrices, and the fields that make attention sparse."""
-        keys = self._keys
+        keys = self.keys
         selected = keys.index_topk or self._need("index_topk_blocks") * keys.index_block_size
         if not kind.owns_indexer:
             return (), {"selected": selected}
@@ -237,7 +236,7 @@ class Builder:
         return (queries, key), {"selected": selected, "indexer": indexer}
 
     def _grouped(self, kind: Kind) -> Attention:
-        keys, hidden, slides = self._keys, self._hidden, kind.mixer == "sliding"
+        keys, hidden, slides = self.keys, self._hidden, kind.mixer == "sliding"
         heads = (slides and keys.swa_num_attention_heads) or self._need("num_attention_heads")
         one_matrix = keys.attention_k_eq_v and not slides
         own_heads = keys.swa_num_key_value_heads if slides else one_matrix and keys.num_global_key_value_heads
@@ -260,7 +259,7 @@ class Builder:
         return Attention(_ATTENTION, matrices, heads, kv_heads, size, value_size, **traits, **self._reach(kind))
 
     def _latent(self, kind: Kind) -> Attention:
-        keys, hidden, rank, rotary = self._keys, self._hidden, self._keys.kv_lora_rank, self._keys.qk_rope_head_dim
+        keys, hidden, rank, rotary = self.keys, self._hidden, self.keys.kv_lora_rank, self.keys.qk_rope_head_dim
         heads, plain, value = map(self._need, ("num_attention_heads", "qk_nope_head_dim", "v_head_dim"))
         query_inputs = keys.q_lora_rank or hidden
         indexing, traits = self._sparsity(kind, query_inputs) if kind.mixer == "indexed" else ((), {})
@@ -277,7 +276,7 @@ class Builder:
 
     def _compressed(self, kind: Kind) -> Attention:
         """One shared head over a short window and over entries that each sum up `stride` tokens."""
-        keys, hidden, is_indexed = self._keys, self._hidden, 0 < kind.stride <= _INDEXED_STRIDE
+        keys, hidden, is_indexed = self.keys, self._hidden, 0 < kind.stride <= _INDEXED_STRIDE
         heads, size, rank, window = map(
             self._need, ("num_attention_heads", "head_dim", "q_lora_rank", "sliding_window")
         )
@@ -295,7 +294,7 @@ class Builder:
         return Attention(_ATTENTION, (*matrices, *indexing), heads, 1, size, size, **traits)
 
     def _recurrence(self, mixer: str) -> Recurrence:
-        keys, hidden = self._keys, self._hidden
+        keys, hidden = self.keys, self._hidden
 
         def projected(modules: str, outputs: int, name: str = "state input") -> Matrix:
             return Matrix(name, modules, outputs, hidden, "outputs")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from warpglass.errors import Error
 from warpglass.llm.checks import whole
-from warpglass.llm.model import Attention, Model, Recurrence, ceil_div
+from warpglass.llm.model import Attention, Model, ceil_div
 
 MOST_GPUS = 4096
 DEGREES = ("tensor", "pipeline", "data", "expert")
@@ -19,8 +19,8 @@ DEGREES = ("tensor", "pipeline", "data", "expert")
 class Layout:
     """`data` replicas each serve their own requests, in `pipeline` stages of `tensor` GPUs, on each of `workers`.
 
-    The experts are dealt out whole to `expert` groups of GPUs, and sliced within a group. Those GPUs are one replica's,
-    or with `attention_data` those of all `data` replicas, which then step together.
+    The experts are dealt out whole to `expert` groups of GPUs, and sharded within a group. Those GPUs are one
+    replica's, or with `attention_data` those of all `data` replicas, which then step together.
     """
 
     tensor: int = 1
@@ -47,7 +47,7 @@ class Layout:
         return self.data * self.workers // self.ranks
 
     @property
-    def expert_slices(self) -> int:
+    def expert_shards(self) -> int:
         return self.tensor * self.ranks // self.expert
 
     def keeps_to(self, degrees: Mapping[str, int | None]) -> bool:
@@ -131,8 +131,7 @@ def splits(model: Model, tensor: int) -> bool:
     return all(
         part.heads % tensor == 0
         and not (isinstance(part, Attention) and part.kv_heads % tensor and tensor % part.kv_heads)
-        for part, _ in model.parts
-        if isinstance(part, Attention | Recurrence)
+        for part, _ in model.mixers
     )
 
 
@@ -142,7 +141,7 @@ def _divisors(number: int) -> list[int]:
 
 def _problem(model: Model, layout: Layout) -> str | None:
     if not splits(model, layout.tensor):
-        heads = min(part.heads for part, _ in model.parts if isinstance(part, Attention | Recurrence))
+        heads = min(part.heads for part, _ in model.mixers)
         possible = ", ".join(str(each) for each in _divisors(heads) if splits(model, each))
         return f"tensor is {layout.tensor}, which does not share out {model.name}'s {heads} heads; use {possible}"
     if layout.pipeline > model.layers:

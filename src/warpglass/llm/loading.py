@@ -15,9 +15,23 @@ import msgspec
 
 from warpglass.errors import Error, install_hint, located
 from warpglass.files.text import read
-from warpglass.llm.families import FAMILIES, SAME_DECODER, SIZE_KEYS, UNKNOWN, Family
-from warpglass.llm.keys import Count, Factor, Heads, Keys, Table, Tokens, bearing_on_cost, converted, respelt
-from warpglass.llm.layers import Builder, Kind
+from warpglass.llm.config import (
+    FAMILIES,
+    SAME_DECODER,
+    SIZE_KEYS,
+    UNKNOWN,
+    Count,
+    Factor,
+    Family,
+    Heads,
+    Keys,
+    Table,
+    Tokens,
+    bearing_on_cost,
+    converted,
+    normalised,
+)
+from warpglass.llm.layers import Kind, LayerBuilder
 from warpglass.llm.model import Layer, Model, ceil_div
 from warpglass.llm.quantisation import quantised
 
@@ -91,7 +105,7 @@ def _model(document: Mapping[str, Any], name: str | None, beside: Mapping[str, A
     table = converted(document[nested], Table, prefix=prefix) | dict(document[nested]) if nested else document
     kind = _kind(table, document)
     family = FAMILIES.get(kind, UNKNOWN)
-    stated, labels, unknown = respelt(table)
+    stated, labels, unknown = normalised(table)
     if family is UNKNOWN and (unknown := bearing_on_cost(unknown)):
         keys_named = ", ".join(repr(prefix + key[:60]) for key in unknown[:4])
         raise Error(f"the architecture {reprlib.repr(kind)} is not known, and neither is what {keys_named} would cost")
@@ -144,8 +158,12 @@ def _stack(
     if values.get("num_hidden_layers") is None and isinstance(pattern, str | list):
         values["num_hidden_layers"] = len(pattern)
     values |= {key: each[0] for key, each in lists.items()}
-    keys = converted(values, Keys, labels, prefix)
-    kinds = (builder := Builder(keys, family, labels, prefix)).kinds()
+
+    def builder_of(own: Table) -> LayerBuilder:
+        return LayerBuilder(converted(values | own, Keys, labels, prefix), family, labels, prefix)
+
+    builder = builder_of({})
+    keys, kinds = builder.keys, builder.kinds()
     blocks, by_number = table.get("block_configs") or [], table.get("per_layer_config") or {}
     for key, each in (({"block_configs": blocks} if blocks else {}) | lists).items():
         if not isinstance(each, list) or len(each) < len(kinds):
@@ -154,22 +172,21 @@ def _stack(
     made: dict[tuple[Kind, str], Layer] = {}
     stack = []
     for number, kind in enumerate(kinds):
-        own = {key: each[number] for key, each in lists.items()}
-        if str(number) in by_number:
-            own |= respelt(converted(by_number[str(number)], Table, prefix="per_layer_config"))[0]
+        own = {key: each[number] for key, each in lists.items()} if lists else {}
+        if by_number and str(number) in by_number:
+            own |= normalised(converted(by_number[str(number)], Table, prefix="per_layer_config"))[0]
         if blocks:
             kind, own = _searched(converted(blocks[number], Table, prefix="block_configs"), keys, kind, own)
-        if (alike := (kind, repr(own))) not in made:
-            varied = Builder(converted(values | own, Keys, labels, prefix), family, labels, prefix) if own else builder
-            made[alike] = varied.layer(kind)
-        stack.append(made[alike])
+        if (layer := made.get(alike := (kind, repr(own) if own else ""))) is None:
+            layer = made[alike] = (builder_of(own) if own else builder).layer(kind)
+        stack.append(layer)
     return keys, tuple(stack)
 
 
 def _searched(block: Table, keys: Keys, kind: Kind, own: Table) -> tuple[Kind, Table]:
     """One of `block_configs`, in which NVIDIA's architecture search states each layer."""
     attention, ffn = (converted(block.get(key, {}), _Block, prefix="block_configs.") for key in ("attention", "ffn"))
-    own = own | respelt(block)[0]
+    own = own | normalised(block)[0]
     if attention.n_heads_in_group and keys.num_attention_heads:
         own["num_key_value_heads"] = keys.num_attention_heads // attention.n_heads_in_group
     if attention.window_length:

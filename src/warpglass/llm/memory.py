@@ -1,24 +1,135 @@
-"""The memory plan of one GPU."""
+"""What one GPU holds: its shards of the weights, each in its format, and the plan of all its memory."""
 
 from __future__ import annotations
 
 import bisect
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
 
 from warpglass.hardware.spec import GpuSpec
 from warpglass.llm.engines import Engine
-from warpglass.llm.formats import BF16, Format
+from warpglass.llm.formats import BF16, FORMATS, Format
 from warpglass.llm.layout import Layout
-from warpglass.llm.model import Attention, Experts, Recurrence, ceil_div
-from warpglass.llm.speculation import Speculation
-from warpglass.llm.weights import Weights
+from warpglass.llm.model import Attention, Experts, Matrix, Model, Part, Recurrence, Speculation, ceil_div
 
 GIB = 1 << 30
 
 _HIDDEN_COPIES = 4  # the residual, a norm's output, and attention's input and output
 _LOGIT_BYTES = 4
 _ENDLESS = 1 << 44
+
+
+class Shard(NamedTuple):
+    """One GPU's part of the matrices that run as one product."""
+
+    name: str
+    outputs: int
+    inputs: int
+    stored: Format
+    block_scaled: bool = False
+
+    @property
+    def bytes(self) -> float:
+        return self.outputs * self.inputs * self.stored.bytes
+
+
+class PartShards(NamedTuple):
+    """One GPU's share of a part that `layers` layers have: its own matrices, and those of one of its experts."""
+
+    part: Part
+    layers: int
+    own: tuple[Shard, ...]
+    expert: tuple[Shard, ...]
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A model with the format that was requested. `gguf` is whether its engine reads GGUF files."""
+
+    model: Model
+    requested: Format
+    gguf: bool
+    _sharded: dict[tuple[int, int], list[PartShards]] = field(init=False, default_factory=dict, compare=False)
+
+    @property
+    def _wide(self) -> Format:
+        return FORMATS["q8_0"] if self.gguf and self.requested.bits < 16 else BF16
+
+    @cached_property
+    def fp8_block(self) -> int:
+        """The side of a block of FP8 weights with one scale, or 1 for a scale a tensor or a row.
+
+        Without a checkpoint in FP8 to say, it is as they are published: mixtures of experts have blocks.
+        """
+        own = self.model.quantisation
+        return own.block if own.weights == FORMATS["fp8"] or own.block > 1 else 128 if self.model.experts else 1
+
+    @property
+    def embeddings(self) -> Format:
+        return self.requested if self.requested.is_gguf else self._wide
+
+    @property
+    def head(self) -> Format:
+        own = self.model.quantisation
+        return (own.head if self.requested == own.weights else None) or self.embeddings.of_module("lm_head")
+
+    def of(self, part: Part, matrix: Matrix) -> Format:
+        """A checkpoint of as many bits says which modules are spared. Else they are as in published checkpoints."""
+        requested, own = self.requested, self.model.quantisation.weights
+        if not matrix.modules:
+            return BF16
+        if requested.is_gguf:
+            return requested.of_module(matrix.modules.split()[0].rpartition(".")[2])
+        if own and matrix.stored and own.bits == requested.bits:
+            return requested if matrix.stored == own else self._wide if matrix.stored == BF16 else matrix.stored
+        is_meant_for_experts = requested.name in ("mxfp4", "nvfp4") and self.model.experts
+        return self._wide if is_meant_for_experts and isinstance(part, Attention | Recurrence) else requested
+
+    def of_draft(self, speculation: Speculation) -> Weights:
+        requested = self.requested if speculation.is_head else speculation.draft.quantisation.weights or BF16
+        return replace(self, model=speculation.draft, requested=requested)
+
+    def _shards(self, part: Part, matrices: Iterable[Matrix], tensor: int) -> tuple[Shard, ...]:
+        outputs: dict[tuple[str, int, Format], int] = {}
+        for matrix in matrices:
+            rows, inputs = matrix.sharded(tensor)
+            key = (matrix.name, inputs, self.of(part, matrix))
+            outputs[key] = outputs.get(key, 0) + rows
+        return tuple(
+            Shard(name, rows, inputs, stored, stored.name == "fp8" and self.fp8_block > 1)
+            for (name, inputs, stored), rows in outputs.items()
+        )
+
+    def sharded(self, layout: Layout) -> list[PartShards]:
+        tensor, cuts = degrees = layout.tensor, layout.expert_shards
+        if degrees not in self._sharded:
+            self._sharded[degrees] = [
+                PartShards(part, count, self._shards(part, part.matrices, tensor), self._shards(part, routed, cuts))
+                for part, count in self.model.parts
+                for routed in [part.expert if isinstance(part, Experts) else ()]
+            ]
+        return self._sharded[degrees]
+
+    def layer_bytes(self, layout: Layout) -> float:
+        """Of all layers, on a GPU of a pipeline of one stage."""
+        total = 0.0
+        for part, count, own, expert in self.sharded(layout):
+            size = sum(each.bytes for each in own) + self.model.norms * self.model.hidden * BF16.bytes
+            if isinstance(part, Experts):
+                size += ceil_div(part.count, layout.expert) * sum(each.bytes for each in expert)
+            total += count * size
+        return total
+
+    def bytes(self, layout: Layout) -> int:
+        """On the fullest GPU."""
+        model = self.model
+        table = ceil_div(model.vocabulary, layout.tensor) * model.hidden
+        tables = table * (self.head.bytes + (0 if model.tied or layout.pipeline > 1 else self.embeddings.bytes))
+        idle = model.idle_parameters * BF16.bytes / layout.tensor
+        return round(self.layer_bytes(layout) * layout.stage_share(model) + tables + idle)
 
 
 @dataclass(frozen=True)
@@ -82,7 +193,8 @@ def plan_memory(
     }
     stored, activations, parts = weights.bytes(layout), _activation_bytes(weights, layout, engine), model.parts
     if speculation:
-        stored, parts = stored + speculation.weight_bytes(weights, layout), parts + speculation.draft.parts
+        draft, parts = weights.of_draft(speculation), parts + speculation.draft.parts
+        stored += round(draft.layer_bytes(layout)) if speculation.is_head else draft.bytes(layout)
     available = total - sum(reserves.values())
     if engine.fraction_of_rest:
         left_alone = (available - stored - activations - engine.runtime_bytes) * (1 - engine.memory_fraction)
@@ -115,7 +227,7 @@ def _activation_bytes(weights: Weights, layout: Layout, engine: Engine) -> int:
     """Of the widest part in the largest step, and the logits."""
     model, inner = weights.model, 0
     for part, _ in model.parts:
-        own = sum(matrix.sliced(layout.tensor)[0] for matrix in part.matrices)
+        own = sum(matrix.sharded(layout.tensor)[0] for matrix in part.matrices)
         if isinstance(part, Experts):
             own += part.active * (ceil_div(len(part.expert) * part.width, layout.tensor) + part.expert[0].inputs)
         inner = max(inner, own)

@@ -34,8 +34,8 @@ class Matrix(NamedTuple):
     def size(self) -> int:
         return self.outputs * self.inputs
 
-    def sliced(self, tensor: int) -> tuple[int, int]:
-        """The outputs and inputs of the largest slice."""
+    def sharded(self, tensor: int) -> tuple[int, int]:
+        """The outputs and inputs of the largest shard."""
         if self.split is None or tensor == 1:
             return self.outputs, self.inputs
         side = self.outputs if self.split == "outputs" else self.inputs
@@ -172,7 +172,7 @@ class Quantisation:
     kv: Format | None = None
     head: Format | None = None
     block: int = 1
-    """A GPU's slice of a quantised matrix must be a multiple of this."""
+    """A GPU's shard of a quantised matrix must be a multiple of this."""
     unknown: str | None = None
     """A method whose format is not known."""
 
@@ -210,6 +210,11 @@ class Model:
         return tuple(counts.most_common())
 
     @cached_property
+    def mixers(self) -> list[tuple[Attention | Recurrence, int]]:
+        """Those of `parts` that mix tokens."""
+        return [(part, count) for part, count in self.parts if isinstance(part, Attention | Recurrence)]
+
+    @cached_property
     def experts(self) -> Experts | None:
         """The commonest kind."""
         return next((part for part, _ in self.parts if isinstance(part, Experts)), None)
@@ -226,3 +231,19 @@ class Model:
         """Those that multiply each token: the output head counts, the embedding table does not."""
         in_layers = sum(count * (part.active_parameters + self.norms * self.hidden) for part, count in self.parts)
         return in_layers + self.hidden + self.vocabulary * self.hidden
+
+
+@dataclass(frozen=True)
+class Speculation:
+    """Each of `tokens` drafted ones is accepted with the chance `acceptance`, if all before it were."""
+
+    tokens: int
+    acceptance: float
+    draft: Model
+    is_head: bool
+    """Whether the draft is a layer on top of the model, whose tables it uses, or a model of its own."""
+
+    @property
+    def gain(self) -> float:
+        """The tokens that a sequence gains in a step, on average."""
+        return sum(self.acceptance**drafted for drafted in range(self.tokens + 1))

@@ -12,8 +12,8 @@ from typing import Annotated, Any
 import msgspec
 
 from warpglass.errors import Error
+from warpglass.llm.config import Size, Table, converted
 from warpglass.llm.formats import BF16, FORMATS, Format, cache_format
-from warpglass.llm.keys import Size, Table, converted
 from warpglass.llm.model import Experts, Layer, Matrix, Model, Part, Quantisation
 
 Group = Annotated[int, msgspec.Meta(ge=-1, le=1 << 24)]

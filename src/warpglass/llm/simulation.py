@@ -7,17 +7,17 @@ import math
 import statistics
 from collections import deque
 from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from simpy import Environment, Event
 
 from warpglass.errors import Error
-from warpglass.llm.batching import Batcher, Job, Record
+from warpglass.llm.batching import Batcher, HostCache, Job, LruBlocks, Statistics
 from warpglass.llm.deployment import Deployment
 from warpglass.llm.engines import HOST_SHARERS
-from warpglass.llm.prefixes import HostCache, LruBlocks
+from warpglass.llm.estimates import PREFILL_POOL, Estimate
 from warpglass.llm.queueing import MemoryBus, Station
-from warpglass.llm.results import PREFILL_POOL, Simulation
 from warpglass.llm.steps import Step
 from warpglass.llm.workload import Block, Request, Workload, cached_tokens
 
@@ -26,6 +26,65 @@ _SATURATED, _MOSTLY = 0.9, 0.8  # A prefill pool is busy for the first share of 
 _OVERLOAD_GROWTH = 2
 
 _Process = Generator[Event, Any, None]
+
+
+def percentile(ordered: Sequence[float], percent: float) -> float:
+    below, part = divmod(percent / 100 * (len(ordered) - 1), 1)
+    return ordered[int(below)] * (1 - part) + ordered[min(int(below) + 1, len(ordered) - 1)] * part
+
+
+class Percentiles(NamedTuple):
+    p50: float
+    p90: float
+    p99: float
+
+    @classmethod
+    def of(cls, ordered: Sequence[float]) -> Percentiles:
+        return cls(*(percentile(ordered, percent) for percent in (50, 90, 99)))
+
+
+@dataclass(frozen=True)
+class Simulation(Estimate):
+    """`ttft` and `tpot` are in ms. `busy_share` is of the time in which a replica had work."""
+
+    ttfts: Sequence[float] = field(repr=False)
+    """Of every request, in rising order."""
+    tpots: Sequence[float] = field(repr=False)
+    prefix_hit_rate: float
+    """The share of the prompts' tokens that were found in a cache."""
+    requests: int
+    duration_s: float
+    busy_share: float
+    evictions: int
+    overloaded: bool
+    """Whether requests came faster than they were served, so that waits grow with the length of the run."""
+
+    @property
+    def ttft(self) -> Percentiles:
+        return Percentiles.of(self.ttfts)
+
+    @property
+    def tpot(self) -> Percentiles:
+        return Percentiles.of(self.tpots)
+
+    @property
+    def requests_per_s(self) -> float:
+        return self.requests / self.duration_s
+
+    @property
+    def notes(self) -> list[str]:
+        return super().notes + self.run_notes
+
+    @property
+    def run_notes(self) -> list[str]:
+        notes = []
+        if self.overloaded:
+            notes.append(f"requests come faster than the {self.requests_per_s:.3g} a second served, so the queue grows")
+        if self.prefix_hit_rate:
+            notes.append(f"{self.prefix_hit_rate:.0%} of the prompts' tokens were cached")
+        if self.evictions:
+            notes.append(f"the KV cache ran out {self.evictions:,} times, and a request was evicted and recomputed")
+        return notes
 
 
 class _Served(NamedTuple):
@@ -51,7 +110,7 @@ class _Cluster:
 
     def __init__(self, deployment: Deployment, workload: Workload) -> None:
         self._env, self._deployment, self._workload = Environment(), deployment, workload
-        self._record, self._served = Record(), list[_Served]()
+        self._record, self._served = Statistics(), list[_Served]()
         self._transfer_seconds = functools.cache(deployment.transfer_seconds)
         self._prefillers = self._pool(deployment.prefiller)
         self._decoders = self._pool(deployment) if deployment.prefill else []

@@ -6,22 +6,27 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from warpglass import operators
 from warpglass.llm.device import HOST, LAUNCHES, Device, Operator
 from warpglass.llm.formats import Format
 from warpglass.llm.layout import Layout
-from warpglass.llm.mixing import Mixing
-from warpglass.llm.model import Attention, Experts, Part, Recurrence, ceil_div
-from warpglass.llm.speculation import Speculation
-from warpglass.llm.weights import Slice, Weights
+from warpglass.llm.memory import Shard, Weights
+from warpglass.llm.model import Attention, Experts, Part, Recurrence, Speculation, ceil_div
 from warpglass.operators import link_domain
 
 Calls = tuple[int, Operator]
 
 _WIDE = 2  # bytes of an activation
 _LOGIT_PASSES = 3
+_SCAN_KERNELS = 6  # the decays, the products within chunks, their inverse, new values, the states, and the output
+_SCAN_PASSES, _CHUNK_TOKENS = 4, 64
+_SPARSE_ROWS = 64  # A query's heads are all that share its entries, and a Tensor Core tile has this many rows.
+_SCORE_BYTES = 4
+# Tokens travel to their experts in the type in which they are multiplied.
+_SENT: dict[str | None, float] = {"fp8": 1, "int8": 1, "fp4": 0.5625}
 
 
 class Step(NamedTuple):
@@ -39,7 +44,7 @@ class Step(NamedTuple):
     prompt_context: float = 0
     peers: float = 0
 
-    def dealt(self, ranks: int) -> Step:
+    def per_rank(self, ranks: int) -> Step:
         """The step of the fullest of `ranks` replicas that have this work between them, and wait for one another."""
         if ranks == 1:
             return self
@@ -103,14 +108,16 @@ class StepModel:
     ) -> None:
         self._model, self._device, self._layout, self._weights = weights.model, device, layout, weights
         self._engine, self._queries = device.engine, 1 + (speculation.tokens if speculation else 0)
-        self._draft = speculation and StepModel(speculation.weights(weights), device, layout, kv)
-        self._parts = weights.sliced(layout)
+        self._draft = speculation and StepModel(weights.of_draft(speculation), device, layout, kv)
+        self._parts = weights.sharded(layout)
         self._imbalance = layout.stage_share(weights.model) * layout.pipeline - 1
-        mixing = Mixing(weights.model, device, layout.tensor, kv)
+        self._mixers = weights.model.mixers
+        self._tensor, self._kv = layout.tensor, kv
+        self._dtype = "fp8" if kv.bits == 8 and kv.math == "fp8" and "fp8" in device.peaks else "bf16"
         self._layers = functools.cache(lambda *sizes: _Piece.of(self._layer_calls(*sizes)))
         self._head = functools.cache(lambda sequences: _Piece.of(self._head_calls(sequences)))
-        self._decode = functools.cache(lambda *sizes: _Piece.of(mixing.decode(*sizes)))
-        self._prefill = functools.cache(lambda *sizes: _Piece.of(mixing.prefill(*sizes)))
+        self._decode = functools.cache(lambda *sizes: _Piece.of(self._decode_calls(*sizes)))
+        self._prefill = functools.cache(lambda *sizes: _Piece.of(self._prefill_calls(*sizes)))
 
     def seconds(self, step: Step) -> float:
         """The total of `breakdown`."""
@@ -135,7 +142,7 @@ class StepModel:
     def _micro_batch(self, step: Step) -> Step:
         """The part whose way through all stages takes as long as the step.
 
-        Decoding keeps a pipeline full with one micro-batch a stage. A prompt's slices must fill and drain it.
+        Decoding keeps a pipeline full with one micro-batch a stage. A prompt's chunks must fill and drain it.
         """
         if (stages := self._layout.pipeline) == 1:
             return step
@@ -177,8 +184,8 @@ class StepModel:
             yield (model.norms - 1) * parts, device.stream("further norms", 2 * state)
         if model.streams > 1:  # They are mixed into one, and the result is spread over them again.
             yield parts, device.stream("mix residual streams", 3 * model.streams * state, kernels=2)
-        for part, count, slices, expert in self._parts:
-            own = [*self._products(count, slices, tokens), *self._between_products(part, count, slices, tokens)]
+        for part, count, shards, expert in self._parts:
+            own = [*self._products(count, shards, tokens), *self._between_products(part, count, shards, tokens)]
             if isinstance(part, Experts):
                 if self._engine.fuses:  # The shared expert runs on a second stream, beside the routed experts.
                     own[1:] = [(calls, operator._replace(fixed=0)) for calls, operator in own[1:]]
@@ -192,32 +199,32 @@ class StepModel:
                 yield count, device.collective("pipeline hand-over", "send", state / layout.tensor, 2, near)
 
     def _products(
-        self, count: int, slices: Iterable[Slice], rows: float, groups: float | None = None
+        self, count: int, shards: Iterable[Shard], rows: float, groups: float | None = None
     ) -> Iterator[Calls]:
         device = self._device
-        for each in slices:
+        for each in shards:
             # Scales for each block of a row do not ride on the kernel before.
             if device.math_for(each.stored) not in (None, "bf16") and (each.block_scaled or not self._engine.fuses):
                 yield count, device.stream("scale activations", rows * each.inputs * (_WIDE + 1))
             yield count, device.product(each, rows, groups)
 
-    def _between_products(self, part: Part, count: int, slices: tuple[Slice, ...], tokens: int) -> Iterator[Calls]:
-        stream, projected = self._device.stream, 2 * tokens * slices[0].outputs * _WIDE
+    def _between_products(self, part: Part, count: int, shards: tuple[Shard, ...], tokens: int) -> Iterator[Calls]:
+        stream, projected = self._device.stream, 2 * tokens * shards[0].outputs * _WIDE
         if isinstance(part, Attention):
             if part.head_norms:
                 yield count, stream("query and key norms", projected)
-            if part.norms_span_heads and self._layout.tensor > 1:
+            if part.norms_span_heads and self._tensor > 1:
                 yield count, stream("query and key norms", projected)
-                yield count, self._device.collective("all-reduce", "all_reduce", 8 * tokens, self._layout.tensor)
-            yield count, stream("rotate and cache", projected + tokens * part.entry(self._layout.tensor))
+                yield count, self._device.collective("all-reduce", "all_reduce", 8 * tokens, self._tensor)
+            yield count, stream("rotate and cache", projected + tokens * part.entry(self._tensor))
         elif isinstance(part, Recurrence):
             yield count, stream("split and convolve", 2 * projected, kernels=2)
-            yield count, stream("decays, gate and norm", 3 * tokens * slices[-1].inputs * _WIDE, kernels=2)
-        elif inner := sum(each.outputs for each in slices if each.name.endswith(" up")):
+            yield count, stream("decays, gate and norm", 3 * tokens * shards[-1].inputs * _WIDE, kernels=2)
+        elif inner := sum(each.outputs for each in shards if each.name.endswith(" up")):
             yield count, stream("activation", 1.5 * tokens * inner * _WIDE)
 
     def _experts(
-        self, experts: Experts, slices: tuple[Slice, ...], layers: int, tokens: int, routed: int
+        self, experts: Experts, shards: tuple[Shard, ...], layers: int, tokens: int, routed: int
     ) -> Iterator[Calls]:
         device, layout, engine, hidden = self._device, self._layout, self._engine, experts.expert[0].inputs
         touched = experts_touched(experts, routed, engine.routing_evenness)
@@ -228,14 +235,14 @@ class StepModel:
         yield layers, route._replace(fixed=route.fixed + (0 if device.spec.tcgen05 else engine.routing_us * 1e-6))
         if device.spec.capability >= 90 and "inline_descriptors" not in device.assumed:
             yield layers, device.stream("rewrite descriptors", 0)
-        yield from self._products(layers, slices, rows, groups)
+        yield from self._products(layers, shards, rows, groups)
         if not engine.fuses:  # A fused grouped product applies it as it stores.
-            yield layers, device.stream("activation", 1.5 * rows * slices[0].outputs * _WIDE)
+            yield layers, device.stream("activation", 1.5 * rows * shards[0].outputs * _WIDE)
         yield layers, device.stream("gather and combine rows", (3 * rows + tokens) * hidden * _WIDE)
         if layout.ranks == 1:
             return
-        gpus, sent = layout.tensor * layout.ranks, _SENT.get(device.math_for(slices[0].stored), _WIDE)
-        if layout.expert_slices == 1:  # A token goes once to each GPU that has any of its experts.
+        gpus, sent = layout.tensor * layout.ranks, _SENT.get(device.math_for(shards[0].stored), _WIDE)
+        if layout.expert_shards == 1:  # A token goes once to each GPU that has any of its experts.
             values = tokens / layout.tensor * gpus * (1 - (1 - 1 / gpus) ** experts.active) * hidden
             yield layers, device.collective("dispatch", "all_to_all", values * sent, gpus)
             yield layers, device.collective("combine", "all_to_all", values * _WIDE, gpus)
@@ -243,18 +250,68 @@ class StepModel:
             yield layers, device.collective("gather tokens", "all_gather", routed * hidden * sent, gpus)
             yield layers, device.collective("scatter sums", "reduce_scatter", routed * hidden * _WIDE, gpus)
 
+    def _decode_calls(self, sequences: int, context: int, queries: int) -> Iterator[Calls]:
+        """Each sequence has several `queries` where drafted tokens are verified."""
+        for part, count in self._mixers:
+            if isinstance(part, Recurrence):  # It reads one state, and writes one for each query.
+                size = sequences * part.state(self._tensor) * (1 + queries) / 2
+                yield count, self._device.state("update state", size)
+                continue
+            work = self._attention(part, sequences, queries, part.attended(context))
+            work = replace(work, causal=True) if queries > 1 else work
+            if context > part.selected * part.stride > 0:  # Each query has chosen entries of its own.
+                work = replace(work, batch=sequences * queries, queries=1)
+            yield count, self._device.attention("decode attention", work)
+            yield from ((count, each) for each in self._indexing(part, sequences, queries, context))
+
+    def _prefill_calls(self, prompts: float, length: int, first: int) -> Iterator[Calls]:
+        """Each of `prompts` takes in `length` tokens after `first` cached ones."""
+        for part, count in self._mixers:
+            if isinstance(part, Recurrence):
+                values = prompts * length * ceil_div(part.heads * part.value_size + part.channels, self._tensor)
+                size = 2 * values * _SCAN_PASSES + 2 * prompts * part.state(self._tensor)
+                scan = self._device.stream("scan", size, _SCAN_KERNELS)
+                serial = 1e-6 * self._device.engine.chunk_us * ceil_div(length, _CHUNK_TOKENS)
+                yield count * bool(part.key_size), scan._replace(fixed=scan.fixed + serial)
+                continue
+            work = self._attention(part, prompts, length, first + length)
+            if part.stride > 1 or first + length > part.selected or (part.window and part.stride):
+                heads = max(work.heads, _SPARSE_ROWS) if part.latent else work.heads
+                work = replace(work, heads=heads, keys=part.attended(first, length))
+            elif part.expanded:
+                work = replace(work, head_dim=part.expanded[0], value_dim=part.expanded[1], kv_heads=work.heads)
+                work = replace(work, shared_kv=False, causal=True, window=part.window or None)
+            else:
+                work = replace(work, causal=True, window=part.window or None)
+            yield count, self._device.attention("prefill attention", work, is_paged=work.causal)
+            yield from ((count, each) for each in self._indexing(part, prompts, length, first + length / 2))
+
+    def _attention(self, part: Attention, batch: float, queries: int, keys: float) -> operators.Attention:
+        shape = (batch, ceil_div(part.heads, self._tensor), ceil_div(part.kv_heads, self._tensor), queries, keys)
+        return operators.Attention(*shape, part.key_size, part.value_size, self._dtype, self._kv.bytes, part.latent)
+
+    def _indexing(self, part: Attention, batch: float, queries: int, context: float) -> Iterator[Operator]:
+        """Every GPU of a replica scores every entry. That is attention with no values."""
+        device = self._device
+        if part.stride > 1:
+            yield device.stream("compress", 8 * batch * queries * part.key_size)
+        if part.indexer:
+            heads, size, pool = part.indexer
+            entries = max(1, context / part.stride / pool)
+            dtype = "fp8" if "fp8" in device.peaks else "bf16"
+            scoring = operators.Attention(batch, heads, 1, queries, entries, size, 1, dtype, self._kv.bytes, True)
+            yield device.stream("rotate and cache for the indexer", 4 * batch * queries * heads * size, kernels=3)
+            yield device.attention("indexer", scoring, is_paged=False)
+            yield device.stream("select entries", 2 * batch * queries * entries * _SCORE_BYTES)
+
     def _head_calls(self, sequences: int) -> Iterator[Calls]:
-        model, tensor, device = self._model, self._layout.tensor, self._device
-        head = Slice("output head", ceil_div(model.vocabulary, tensor), model.hidden, self._weights.head)
+        model, tensor, device = self._model, self._tensor, self._device
+        head = Shard("output head", ceil_div(model.vocabulary, tensor), model.hidden, self._weights.head)
         logits = sequences * model.vocabulary * _WIDE
         yield 1, device.product(head, sequences)
         if tensor > 1:
             yield 1, device.collective("gather logits", "all_gather", logits, tensor)
         yield 1, device.stream("sample", _LOGIT_PASSES * logits)
-
-
-# Tokens travel to their experts in the type in which they are multiplied.
-_SENT: dict[str | None, float] = {"fp8": 1, "int8": 1, "fp4": 0.5625}
 
 
 def _rounded(count: float, bits: int = 6) -> int:

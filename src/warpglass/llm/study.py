@@ -8,14 +8,12 @@ from typing import Any, NamedTuple
 
 from warpglass.errors import Error
 from warpglass.hardware.spec import GpuSpec
-from warpglass.llm.closed_loop import Load, solve
 from warpglass.llm.deployment import Deployment, deploy
+from warpglass.llm.estimates import Estimate, Load, solve
 from warpglass.llm.layout import DEGREES
 from warpglass.llm.model import Model, ceil_div
-from warpglass.llm.planning import Target, frontier, gpu_counts, search
-from warpglass.llm.results import Estimate, Simulation
-from warpglass.llm.simulation import simulate
-from warpglass.llm.sizing import plan
+from warpglass.llm.planning import Target, frontier, gpu_counts, plan, search
+from warpglass.llm.simulation import Simulation, simulate
 from warpglass.llm.workload import ROUNDS, Workload, synthetic
 
 _MOST_SIMULATED = 50_000  # requests, for percentiles beside an estimate

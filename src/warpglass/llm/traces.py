@@ -1,4 +1,7 @@
-"""Requests from a CSV or JSON Lines file. Each row under the header is a request, an error, or counted in the label."""
+"""Requests from a CSV or JSON Lines file, with numbers and times as spreadsheets and logs spell them.
+
+Each row under the header is a request, an error, or counted in the label. What could mean two things is refused.
+"""
 
 from __future__ import annotations
 
@@ -13,11 +16,13 @@ import reprlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
+
+from dateutil import parser, tz
 
 from warpglass.errors import Error, located
 from warpglass.files.text import read
-from warpglass.llm import cells
 from warpglass.llm.checks import chosen, real
 from warpglass.llm.workload import MOST_REQUESTS, MOST_TOKENS, Block, Request, Workload, clients
 
@@ -41,6 +46,14 @@ _BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]\ufeff]|(?:#|//|```).*)*+")
 _SPREADSHEET_DAYS = range(40_000, 55_000)  # the years 2009 to 2050
 _BLOCK_TOKENS = (512, *(1 << power for power in range(15)))  # Mooncake's first
 
+_PADDING = re.compile(r"[\s'\u2019_\u200b]")
+_NUMBER = r"[+-]?(?:[0-9]*|[1-9][0-9]{{0,2}}(?:{0}[0-9]{{2,3}})*{0}[0-9]{{3}})(?:{1}[0-9]*)?(?:[eE][+-]?[0-9]{{1,3}})?"
+_NUMBERS = {".": re.compile(_NUMBER.format(",", r"\.")), ",": re.compile(_NUMBER.format(r"\.", ","))}
+_DAY_AND_MONTH = re.compile(r"([0-9]{1,2})([./-])([0-9]{1,2})\2[0-9]{2,4}\b")
+_MINUTES = re.compile(r"[0-9]{1,2}:[0-9]{2}[.,][0-9]+")  # as spreadsheets show a time with a fraction
+_NO_DATE = datetime(1900, 1, 1)
+_HOUR = 3600
+
 
 @dataclass
 class _Table:
@@ -59,11 +72,13 @@ class _Table:
         for key, column in self.columns.items():
             column.append(row.get(key, ""))
 
-    def read(self, key: str, reader: Callable[[Sequence[str]], list[float]]) -> list[float]:
+    def parsed(self, key: str, parse: Callable[[str], float]) -> list[float]:
+        values: list[float] = []
         try:
-            return reader(self.columns[key])
-        except cells.BadCell as error:
-            raise self.error(key, error.row, str(error)) from None
+            values.extend(map(parse, self.columns[key]))
+        except (ValueError, OverflowError) as error:
+            raise self.error(key, len(values), str(error)) from None
+        return values
 
     def error(self, key: str, row: int, reason: str) -> Error:
         problem = f"is {reprlib.repr(cell)}, {reason}" if (cell := self.columns[key][row]) else "is empty"
@@ -158,7 +173,7 @@ def _add_rows(table: _Table, rows: Iterable[tuple[int, list[str]]], names: list[
         if not (filled := [cell.strip() for cell in row if cell.strip()]):
             continue
         picked = {key: row[at].strip().removeprefix("=").strip('"') for key, at in header.items() if at < len(row)}
-        has_count = any(cells.is_number(picked.get(key, "")) for key in ("input_tokens", "output_tokens"))
+        has_count = any(_is_number(picked.get(key, "")) for key in ("input_tokens", "output_tokens"))
         if not has_count and (row == names or _REMARK.match(filled[0])):
             table.left_out["of remarks or headings"] += 1
         elif _TOTAL.fullmatch(filled[0]) and not re.search("[0-9]", picked.get("arrival_s", "")):
@@ -206,7 +221,7 @@ def _flattened(record: Any) -> dict[str, Any]:
 
 def _requests(table: _Table, time_unit: str | None) -> list[Request]:
     clock, dates = table.columns["arrival_s"], table.columns["date"]
-    is_numeric = cells.is_number(clock[0])
+    is_numeric = _is_number(clock[0])
     numbers = _numbers(table, ["input_tokens", "output_tokens", *["arrival_s"] * is_numeric])
     if is_numeric:
         times = numbers["arrival_s"]
@@ -217,7 +232,7 @@ def _requests(table: _Table, time_unit: str | None) -> list[Request]:
     elif "arrival_s" in table.names:
         if re.match(r"[0-9]{1,2}:", clock[0]):
             clock[:] = [f"{date} {time}".strip() if time else "" for date, time in zip(dates, clock, strict=True)]
-        times = table.read("arrival_s", cells.moments)
+        times = _moments(table)
     else:
         times = [0.0] * len(clock)
     start = min(times)
@@ -231,7 +246,7 @@ def _numbers(table: _Table, keys: list[str]) -> dict[str, list[float]]:
     """They are read with each decimal mark. Of two readings that make sense and differ, neither is taken."""
 
     def read_with(mark: str, key: str, cell: str) -> float:
-        value = cells.number(cell, mark)
+        value = _number(cell, mark)
         if key != "arrival_s" and (not 0 <= value <= MOST_TOKENS or value % 1):
             raise ValueError(f"but must be a whole number from 0 to {MOST_TOKENS:,}")
         return value
@@ -239,11 +254,8 @@ def _numbers(table: _Table, keys: list[str]) -> dict[str, list[float]]:
     readings, errors = list[dict[str, list[float]]](), []
     for mark in ".,":
         if not readings or mark in table.marks:
-            readers = {
-                key: functools.partial(cells.column, read=functools.partial(read_with, mark, key)) for key in keys
-            }
             try:
-                readings.append({key: table.read(key, reader) for key, reader in readers.items()})
+                readings.append({key: table.parsed(key, functools.partial(read_with, mark, key)) for key in keys})
             except Error as error:
                 errors.append(error)
     if not readings:
@@ -278,3 +290,65 @@ def _blocks(requests: Sequence[Request], listed: Sequence[str]) -> tuple[int, li
             made.append((key := keys.setdefault((key, name, tokens), len(keys)), tokens))
         blocks.append(tuple(made))
     return size, blocks
+
+
+def _is_number(cell: str) -> bool:
+    return any(map(str.isdigit, cell)) and any(form.fullmatch(_PADDING.sub("", cell)) for form in _NUMBERS.values())
+
+
+def _number(cell: str, mark: str) -> float:
+    """With that decimal mark, and the other one between thousands."""
+    if cell.isdecimal():
+        return float(cell)
+    if not _is_number(cell):
+        raise ValueError("which is not a number")
+    if not _NUMBERS[mark].fullmatch(text := _PADDING.sub("", cell)):
+        raise ValueError(f"but other numbers here have {mark!r} as their decimal mark")
+    return float(text.replace("," if mark == "." else ".", "").replace(",", "."))
+
+
+def _moments(table: _Table) -> list[float]:
+    """Seconds, from dates with times or from times alone."""
+    cells, days_first, zones = table.columns["arrival_s"], _days_first(table), set[str]()
+
+    def zone(name: str | None, offset: int | None) -> tz.tzoffset:
+        zones.update([name] if name and offset is None else [])
+        if len(zones) > 1:
+            raise ValueError("whose time zone differs from an earlier one; save offsets, such as +02:00")
+        return tz.tzoffset(name, offset or 0)
+
+    def seconds(cell: str) -> float:
+        try:
+            parsed = datetime.fromisoformat(cell)
+        except ValueError:
+            if len(cell) > 80 or not re.search(r"[0-9]:[0-9]|[0-9]{4}|[0-9]/[0-9]+/", cell):
+                raise ValueError("which is neither a number nor a time such as 2025-01-31 12:00:00.5") from None
+            text, first = "0:" + cell if _MINUTES.fullmatch(cell) else cell, days_first and not cell[:4].isdigit()
+            try:
+                parsed = parser.parse(text, default=_NO_DATE, dayfirst=first, tzinfos=zone)
+            except parser.ParserError:
+                raise ValueError("which is no time such as 2025-01-31 12:00:00.5") from None
+        return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
+
+    times = table.parsed("arrival_s", seconds)
+    for row in range(1, len(times)):
+        if (times[row] < 0) != (times[0] < 0):
+            raise table.error(
+                "arrival_s", row, "but the first time here has " + ("no date" if times[0] < 0 else "a date")
+            )
+        if times[0] < 0 and times[row - 1] - times[row] > (_HOUR / 2 if _MINUTES.fullmatch(cells[row]) else 12 * _HOUR):
+            reason = "which may be earlier than the row before, or after the clock came round; add dates"
+            raise table.error("arrival_s", row, reason)
+    return times
+
+
+def _days_first(table: _Table) -> bool:
+    """Whether dates such as 01/02/2024 start with the day. It does not matter if they are all the same."""
+    cells = table.columns["arrival_s"]
+    found = {match[0]: (row, match) for row, cell in enumerate(cells) if (match := _DAY_AND_MONTH.match(cell))}
+    month_second = [row for row, match in found.values() if int(match[1]) > 12 or match[2] == "."]
+    day_second = [row for row, match in found.values() if int(match[3]) > 12]
+    if len(found) > 1 and bool(month_second) == bool(day_second):
+        row = day_second[0] if day_second else min(row for row, _ in found.values())
+        raise table.error("arrival_s", row, "which may start with the day or with the month; save dates as 2025-01-31")
+    return bool(month_second)

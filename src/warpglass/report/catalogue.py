@@ -10,9 +10,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from warpglass.hardware import platform as platform_spec
 from warpglass.hardware.figure import Provenance
-from warpglass.hardware.platforms import spec as platform_spec
-from warpglass.hardware.platforms.spec import Platform
+from warpglass.hardware.platform import Platform
 from warpglass.hardware.spec import BASES, FIGURES, GpuSpec, dotted_capability
 from warpglass.hardware.targets import Target
 from warpglass.report import terminal

@@ -3,8 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from warpglass.tune.outcomes import Outcome
-from warpglass.tune.runner import sweep
+from warpglass.tune.sweeps import Outcome, sweep
 
 __all__ = ["CudaKernel", "CudaProgram", "Outcome", "TritonScript", "sweep", "tune"]
 

@@ -7,6 +7,7 @@ import os
 import reprlib
 import shlex
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,18 +15,15 @@ import numpy as np
 from warpglass.api.gpu import GPU
 from warpglass.api.kernel import Kernel
 from warpglass.errors import Error
-from warpglass.files.cache import digest
 from warpglass.hardware.spec import GpuSpec
 from warpglass.runtime.launches import Configuration
 from warpglass.tune import target
-from warpglass.tune.outcomes import Unfinished
-from warpglass.tune.processes import Channel
-from warpglass.tune.space import Axes, Space, call_with, source_files
-from warpglass.tune.target import Question, Size, Target
+from warpglass.tune.cuda_target import CudaTarget, call_with, source_files
+from warpglass.tune.target import Axes, Question, Size
 from warpglass.tune.trial import Trial, dropped_for
 
 
-class CudaKernel(Target):
+class CudaKernel(CudaTarget):
     """A kernel of a .cu file. In its name, `{NAME}` takes a setting, as in `gemm<{TILE}>`.
 
     `launch` and `where` get the sizes, macros and params that they have parameters for. `launch` gives a launch's
@@ -44,39 +42,23 @@ class CudaKernel(Target):
         where: Callable[..., Any] | None = None,
         options: str | Sequence[str] = (),
     ) -> None:
-        super().__init__(path)
         if not isinstance(kernel, str) or not callable(launch):
             raise Error("a CudaKernel takes a path, the kernel's name, and a function that gives (grid, block, args)")
-        self.kernel, self.launch, self.space = kernel, launch, Space(macros, params, where)
-        self.options = shlex.split(options) if isinstance(options, str) else list(options)
-
-    def require_sound(self, spec: GpuSpec, sizes: Sequence[Size]) -> None:
-        self.space.require_sound(source_files(self.name, self.options, spec), sizes)
+        flags = shlex.split(options) if isinstance(options, str) else options
+        super().__init__(path, flags, kernel, macros, params, where)
+        self.kernel, self.launch = kernel, launch
 
     def can_follow(self, earlier: Question, later: Question) -> bool:
         return True
 
-    def serve(self, question: Question, channel: Channel) -> None:
-        load = functools.lru_cache(maxsize=4)(self._load)
-        while True:
-            code = digest(self.options, target.files_digest(source_files(self.name, self.options, question.spec)))
-            if question.task == "survey":
-                offers = [self._offer(question.size, each) for each in self.space.candidates(question.size)]
-                channel.send(target.plan([target.search(self.kernel, question.size, code, offers)]))
-            elif question.code != code:
-                channel.send(Unfinished(f"{self.name} has changed since the survey, or differs on this worker"))
-            else:
-                channel.send(self._try(question, load))
-            question = channel.receive()
+    def _files(self, spec: GpuSpec) -> list[Path]:
+        return source_files(self.name, self.arguments, spec)
 
-    def _load(self, spec: GpuSpec, name: str, flags: tuple[str, ...]) -> Kernel:
-        expressions = [name] if "<" in name else []
-        return GPU(spec).load(self.name, options=[*self.options, *flags], name_expressions=expressions)[name]
-
-    def _try(self, question: Question, load: Callable[..., Kernel]) -> Any:
+    def _try(self, question: Question) -> Any:
         values, trial = {**question.size, **question.selector}, Trial(question)
         try:
-            kernel = load(question.spec, target.filled(self.kernel, values), tuple(self.space.flags(values)))
+            options = (*self.arguments, *self._flags(values))
+            kernel = _load(question.spec, self.name, target.filled(self.kernel, values), options)
             trial.launch(kernel, self._configuration(values))
         except Error as error:
             return dropped_for(error)
@@ -90,7 +72,7 @@ class CudaKernel(Target):
         name = target.filled(self.kernel, {**size, **settings})
         call = f"{name}<<<{_dim3(launch.grid)}, {_dim3(launch.block)}, {launch.shared_bytes}>>>"
         cluster = "" if launch.cluster is None else f" in clusters of {_dim3(launch.cluster)}"
-        return target.offer(settings, f"{self.space.pasted(settings)}\n{call}{cluster}".strip(), settings)
+        return target.offer(settings, f"{shlex.join(self._flags(settings))}\n{call}{cluster}".strip(), settings)
 
     def _configuration(self, values: Mapping[str, Any]) -> Configuration:
         np.random.seed(0)  # so that every candidate has the same data
@@ -99,6 +81,11 @@ class CudaKernel(Target):
             return Configuration(**launch) if isinstance(launch, Mapping) else Configuration(*launch)
         except TypeError:
             raise Error(f"launch gave {reprlib.repr(launch)}; it must give (grid, block, args)") from None
+
+
+@functools.lru_cache(maxsize=4)
+def _load(spec: GpuSpec, path: str, name: str, options: tuple[str, ...]) -> Kernel:
+    return GPU(spec).load(path, options=options, name_expressions=[name] if "<" in name else [])[name]
 
 
 def _dim3(shape: Any) -> str:

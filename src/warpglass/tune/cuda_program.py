@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 import os
+import shlex
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from warpglass.files.cache import digest
 from warpglass.hardware.spec import GpuSpec
 from warpglass.programs import profiling, session
 from warpglass.programs.checking import ProgramChecker
@@ -23,13 +23,11 @@ from warpglass.runtime.status import CudaError
 from warpglass.runtime.tasks import Task
 from warpglass.toolchain import recipe
 from warpglass.tune import target, trial
-from warpglass.tune.outcomes import Unfinished
-from warpglass.tune.processes import Channel
-from warpglass.tune.space import Axes, Space, source_files
-from warpglass.tune.target import Question, Size, Target
+from warpglass.tune.cuda_target import CudaTarget, source_files
+from warpglass.tune.target import Axes, Question, Size
 
 
-class CudaProgram(Target):
+class CudaProgram(CudaTarget):
     """`arguments` are more sources, nvcc's flags and the program's own, as `warpglass run` takes them.
 
     `{NAME}` in one takes each size or param. A candidate's time is that of all its launches, or of those whose names
@@ -46,14 +44,12 @@ class CudaProgram(Target):
         where: Callable[..., Any] | None = None,
         kernels: str | Sequence[str] = (),
     ) -> None:
-        super().__init__(path)
-        self.arguments, self.space = target.words_of(arguments), Space(macros, params, where)
-        self.kernels, self._params = [kernels] if isinstance(kernels, str) else list(kernels), list(params or ())
+        super().__init__(path, arguments, kernels, macros, params, where)
 
-    def require_sound(self, spec: GpuSpec, sizes: Sequence[Size]) -> None:
+    def validate(self, spec: GpuSpec, sizes: Sequence[Size]) -> None:
         Command([self.name, *self.arguments])
-        target.require_placeholders(self.arguments, [*sizes, dict.fromkeys(self._params)])
-        self.space.require_sound(self._files(spec), sizes)
+        target.require_placeholders(self.arguments, [*sizes, self._params[0]])
+        super().validate(spec, sizes)
 
     def _files(self, spec: GpuSpec) -> list[Path]:
         parsed = recipe.parse([self.name, *self.arguments])[0]
@@ -65,24 +61,13 @@ class CudaProgram(Target):
     def can_follow(self, earlier: Question, later: Question) -> bool:
         return False
 
-    def serve(self, question: Question, channel: Channel) -> None:
-        words = [target.filled(word, question.size) for word in self.arguments]
-        code = digest(words, self.kernels, target.files_digest(self._files(question.spec)))
-        if question.task == "survey":
-            offers = [target.offer(each, self._paste(each), each) for each in self.space.candidates(question.size)]
-            name = ", ".join(self.kernels) or os.path.basename(self.name)
-            channel.send(target.plan([target.search(name, question.size, code, offers)]))
-        elif question.code != code:
-            channel.send(Unfinished(f"{self.name} has changed since the survey, or differs on this worker"))
-        else:
-            words = [target.filled(word, question.selector) for word in words]
-            command = Command([self.name, *self.space.flags(question.selector), *words])
-            channel.send(self._try(command, question))
+    def _offer(self, size: Size, settings: dict[str, Any]) -> Any:
+        params = [f"{name}={settings[name]}" for name in self._params[0]]
+        return target.offer(settings, " ".join([shlex.join(self._flags(settings)), *params]).strip(), settings)
 
-    def _paste(self, settings: dict[str, Any]) -> str:
-        return " ".join([self.space.pasted(settings), *(f"{name}={settings[name]}" for name in self._params)]).strip()
-
-    def _try(self, command: Command, question: Question) -> Any:
+    def _try(self, question: Question) -> Any:
+        words = [target.filled(target.filled(word, question.size), question.selector) for word in self.arguments]
+        command = Command([self.name, *self._flags(question.selector), *words])
         records, made = list[Any](), trial.Launches(question)
         observers: list[Callable[[], Observer]] = [partial(_Watcher, question)]
         observers += [partial(ProgramChecker, False, None)] * (question.task == "check")

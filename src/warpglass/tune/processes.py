@@ -6,40 +6,37 @@ They are loky's. Unlike multiprocessing's, those do not run the parent's main sc
 from __future__ import annotations
 
 import contextlib
-import functools
 import multiprocessing
 import os
 import pickle
-import re
 import shutil
 import signal
 import sys
 import tempfile
 import threading
-from collections import Counter, deque
-from collections.abc import Callable, Generator, Mapping
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import cloudpickle
 
 from warpglass.errors import Error
-from warpglass.tune.outcomes import Outcome, Task, Unfinished
 
 _IDLE_SECONDS = 60
 _LONGEST_WAIT_SECONDS = 2_000_000  # what poll(2) can count in milliseconds
-_TRIES = 3
-_LAST_WORDS = 600
+_LOG_TAIL_BYTES = 600
 
-_unpacked = functools.cache(pickle.loads)
 _scratch: str | None = None  # in a worker, a folder that its parent removes, since the worker is killed in the end
 
 
+class Unfinished(Error):
+    """A failure that may not come again, such as a crash, and so is not saved."""
+
+
 class Died(Unfinished):
-    pass
+    """A child ended before it had answered."""
 
 
-def _ending(status: int) -> str:
+def describe_exit(status: int) -> str:
     return f"its process ended {f'by signal {-status}' if status < 0 else f'with status {status}'}"
 
 
@@ -54,7 +51,7 @@ def pack(value: Any) -> bytes:
         ) from None
 
 
-def _start_worker(lifeline: Any, scratch: str) -> None:
+def start_worker(lifeline: Any, scratch: str) -> None:
     """A worker's first call. It prints to standard error, and ends when the pipe `lifeline` closes."""
 
     def watch() -> NoReturn:
@@ -87,7 +84,7 @@ def _kill_descendants(pid: int) -> None:
                 descendant.kill()
 
 
-def _flush_output() -> None:
+def flush_output() -> None:
     for stream in sys.stdout, sys.stderr:
         with contextlib.suppress(OSError, ValueError):
             stream.flush()
@@ -107,7 +104,7 @@ class Channel:
         return self.end()
 
     def send(self, answer: Any) -> None:
-        _flush_output()
+        flush_output()
         try:
             self._pipe.send(answer)
         except OSError:
@@ -120,7 +117,7 @@ class Channel:
 def _main(serve: bytes, pipe: Any, lifeline: Any, folder: str) -> None:
     channel, tempfile.tempdir = Channel(pipe, folder), folder
     os.dup2(os.open(os.path.join(folder, "log"), os.O_WRONLY | os.O_APPEND), 2)
-    _start_worker(lifeline, folder)
+    start_worker(lifeline, folder)
     pickle.loads(serve)(channel)
     channel.end()
 
@@ -137,17 +134,17 @@ class Child:
         context, packed = get_context("loky"), pack(serve)
         (self._pipe, pipe), (lifeline, self._lifeline) = context.Pipe(), context.Pipe(duplex=False)
         self._folder = tempfile.mkdtemp(prefix="warpglass-", dir=_scratch)
-        self._log, self._said = open(os.path.join(self._folder, "log"), "w+b"), ""  # noqa: SIM115
+        self._log, self._tail = open(os.path.join(self._folder, "log"), "w+b"), ""  # noqa: SIM115
         self._process = context.Process(target=_main, args=(packed, pipe, lifeline, self._folder), daemon=True)
         multiprocessing.current_process().daemon = False  # A Dask worker is one, and may then have no child.
         with pipe, lifeline:
             self._process.start()
 
-    def last_words(self) -> str:
+    def log_tail(self) -> str:
         if not self._log.closed:
-            self._log.seek(max(self._log.seek(0, os.SEEK_END) - _LAST_WORDS, 0))
-            self._said = self._log.read().decode(errors="replace").strip()
-        return f"\nIts last output:\n{self._said}" if self._said else ""
+            self._log.seek(max(self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES, 0))
+            self._tail = self._log.read().decode(errors="replace").strip()
+        return f"\nIts last output:\n{self._tail}" if self._tail else ""
 
     @property
     def is_alive(self) -> bool:
@@ -160,7 +157,7 @@ class Child:
                 return self._pipe.recv()
         except (EOFError, OSError):
             self._process.join(1)
-            raise Died(_ending(self.close())) from None
+            raise Died(describe_exit(self.close())) from None
         self.close()
         raise Unfinished(f"it did not finish in {seconds:g} s")
 
@@ -169,64 +166,8 @@ class Child:
             _kill_descendants(self._process.pid)
             os.kill(self._process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
         self._process.join()
-        self.last_words()
+        self.log_tail()
         for each in self._pipe, self._lifeline, self._log:
             each.close()
         shutil.rmtree(self._folder, ignore_errors=True)
         return int(self._process.exitcode)
-
-
-def _on_worker(task: bytes, point: Any) -> Outcome:
-    outcome: Outcome = _unpacked(task)(point)
-    _flush_output()
-    return outcome
-
-
-def compute(task: Task, points: Mapping[str, Any], workers: int) -> Generator[tuple[str, Outcome]]:
-    """Each key with its outcome, as they finish. Points are started in their order.
-
-    Each process is a pool of its own, since a death breaks a whole pool, and must cost only the point that caused it.
-    """
-    if not workers:
-        yield from ((key, task(point)) for key, point in points.items())
-        return
-    from loky import ProcessPoolExecutor
-
-    packed, waiting, deaths = pack(task), deque(points), Counter[str]()
-    idle: list[Any] = []
-    running: dict[Future[Outcome], tuple[Any, str]] = {}
-    lifeline, own_end = multiprocessing.Pipe(duplex=False)
-    scratch = tempfile.mkdtemp(prefix="warpglass-")
-    new_pool = functools.partial(ProcessPoolExecutor, 1, initializer=_start_worker, initargs=(lifeline, scratch))
-    try:
-        while waiting or running:
-            while waiting and len(running) < workers:
-                pool = idle.pop() if idle else new_pool()
-                try:
-                    future = pool.submit(_on_worker, packed, points[waiting[0]])
-                    running[future] = pool, waiting.popleft()
-                except BrokenExecutor:  # It died while idle.
-                    pool.shutdown()
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                pool, key = running.pop(future)
-                if (error := future.exception()) is None:
-                    idle.append(pool)
-                    yield key, future.result()
-                    continue
-                pool.shutdown(kill_workers=True)
-                deaths[key] += 1
-                if deaths[key] < _TRIES:
-                    waiting.appendleft(key)
-                else:
-                    yield key, Outcome(error=f"{_cause(error)}, {_TRIES} times", final=False)
-    finally:
-        for pool in [*idle, *(pool for pool, _ in running.values())]:
-            pool.shutdown(kill_workers=True)
-        own_end.close()
-        lifeline.close()
-        shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _cause(error: BaseException) -> str:
-    status = re.search(r"\{\w+\((-?\d+)\)\}", str(error)) if isinstance(error, BrokenExecutor) else None
-    return _ending(int(status[1])) if status else f"{type(error).__name__}: {error}"

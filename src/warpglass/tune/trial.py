@@ -12,7 +12,7 @@ from warpglass.errors import Error, KernelFault
 from warpglass.files.cache import digest
 from warpglass.ptx.steering import Steering, steering
 from warpglass.report.profile import words
-from warpglass.report.tune.results import Figures, Status
+from warpglass.report.tune import Figures, Status
 from warpglass.runtime import repeats
 from warpglass.runtime.launches import Configuration, KernelLaunch
 from warpglass.timing.result import Profile

@@ -33,8 +33,7 @@ from warpglass.runtime.observers import Observer
 from warpglass.runtime.options import is_chosen
 from warpglass.runtime.tasks import Task
 from warpglass.tune import arrays, target
-from warpglass.tune.outcomes import Unfinished
-from warpglass.tune.processes import Channel
+from warpglass.tune.processes import Channel, Unfinished
 from warpglass.tune.target import Question, Size, Target
 from warpglass.tune.trial import Trial, dropped_for
 
@@ -57,13 +56,12 @@ class TritonScript(Target):
         kernels: str | Sequence[str] = (),
         limit: int | None = None,
     ) -> None:
-        super().__init__(path)
+        super().__init__(path, arguments, kernels)
         if limit is not None and (type(limit) is not int or limit < 1):
             raise Error(f"the limit on searches must be 1 or more, not {limit!r}")
-        self.arguments, self.limit = target.words_of(arguments), limit
-        self.kernels = [kernels] if isinstance(kernels, str) else list(kernels)
+        self.limit = limit
 
-    def require_sound(self, spec: GpuSpec, sizes: Sequence[Size]) -> None:
+    def validate(self, spec: GpuSpec, sizes: Sequence[Size]) -> None:
         Command([self.name])
         target.require_placeholders(self.arguments, sizes)
 

@@ -6,26 +6,25 @@ import math
 import os
 import reprlib
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from warpglass.errors import Error
 from warpglass.files.cache import digest
 from warpglass.hardware.catalogue import find_gpu
 from warpglass.hardware.spec import GpuSpec
-from warpglass.report.tune.reasons import spelled
-from warpglass.report.tune.text import Tuning
+from warpglass.report.tune import Candidate, Figures, Search, Tuning, reasons, spelled
 from warpglass.toolchain import locate
-from warpglass.tune import ranking
-from warpglass.tune.job import Job, release
-from warpglass.tune.outcomes import Journal, Outcome
-from warpglass.tune.runner import sweep
-from warpglass.tune.space import Axes, grid_of
-from warpglass.tune.target import Target
+from warpglass.tune import arrays
+from warpglass.tune.sweeps import Journal, Outcome, sweep
+from warpglass.tune.target import Axes, Job, Target, grid_of, release
 
 Gpu = str | os.PathLike[str] | GpuSpec
 
 TIMEOUT_SECONDS = 600
+
+_URGENCY = ("faulty", "unfinished", "refused")
 
 
 def tune(
@@ -52,7 +51,7 @@ def tune(
     if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
         raise Error(f"the timeout must be a number of seconds above 0, not {reprlib.repr(timeout)}")
     specs, shapes = _specs(gpus), _sizes(sizes)
-    target.require_sound(next(iter(specs.values())), shapes)
+    target.validate(next(iter(specs.values())), shapes)
     if save is not None:
         Journal(save)  # so that a wrong file fails before any work
     job = Job(target, specs, timeout)
@@ -72,7 +71,7 @@ def tune(
         release()
     remaining = iter(outcomes)
     ranked = [
-        ranking.rank(run["gpu"], search, [_refused(offer) or next(remaining) for offer in search["offers"]])
+        _rank(run["gpu"], search, [_refused(offer) or next(remaining) for offer in search["offers"]])
         for run, _, search in searches
     ]
     if all(not search.ranked and len({each.problem for each in search.dropped}) == 1 for search in ranked):
@@ -133,3 +132,40 @@ def _toolchain() -> list[Any]:
     tools = [*locate.programs("ptxas"), *locate.programs("nvdisasm"), *locate.programs("nvcc")]
     tools += [library for library, _ in locate.nvrtc_libraries()]
     return [shutil.which("g++"), *((tool.name, tool.stat().st_size) for tool in tools)]
+
+
+def _rank(gpu: str, search: Any, outcomes: Sequence[Outcome]) -> Search:
+    candidates = [_candidate(offer, outcome) for offer, outcome in zip(search["offers"], outcomes, strict=True)]
+    sketches = {n: each.value["sketches"] for n, each in enumerate(outcomes) if "sketches" in (each.value or ())}
+    outliers, notes = _compare(sketches)
+    for index, names in outliers.items():
+        problem = f"its results in {', '.join(names)} differ from those of most candidates"
+        candidates[index] = replace(candidates[index], status="faulty", problem=problem)
+    ranked = sorted((each for each in candidates if each.status == "ranked"), key=lambda each: each.time_us)
+    dropped = sorted((each for each in candidates if each.status != "ranked"), key=lambda c: _URGENCY.index(c.status))
+    if any(each.status == "unfinished" for each in dropped):
+        notes.append("Some candidates did not finish, and one of them may be faster. Running again tries them again.")
+    return Search(search["kernel"], gpu, search["size"], ranked, dropped, reasons(ranked), notes)
+
+
+def _candidate(offer: Any, outcome: Outcome) -> Candidate:
+    if outcome.error is not None:
+        return Candidate(offer["settings"], offer["paste"], "refused" if outcome.final else "unfinished", outcome.error)
+    fields = {name: value for name, value in outcome.value.items() if name not in ("sketches", "launches")}
+    figures = Figures(**fields.pop("figures")) if "figures" in fields else None
+    return Candidate(offer["settings"], offer["paste"], figures=figures, **fields)
+
+
+def _compare(sketches: dict[int, Any]) -> tuple[dict[int, list[str]], list[str]]:
+    """The candidates whose results differ from a majority's, with the arrays at fault; or why that is unknown."""
+    if len(sketches) < 2:
+        return {}, []
+    first = next(iter(sketches.values()))
+    if not all(arrays.have_same_inputs(first, each) for each in sketches.values()):
+        return {}, ["Results were not compared, since the inputs differ from run to run. Seed them."]
+    for reference in sketches.values():
+        outliers = {index: names for index, each in sketches.items() if (names := arrays.differing(reference, each))}
+        if 2 * len(outliers) < len(sketches):
+            return outliers, []
+    names = sorted({name for each in sketches.values() for name in arrays.differing(first, each)})
+    return {}, [f"The candidates' results in {', '.join(names)} differ, with no majority to say which are right."]

@@ -9,12 +9,10 @@ from functools import cached_property
 from typing import Any
 
 from warpglass.errors import Error, suggestion
-from warpglass.hardware.platforms.catalogue import find_platform, with_gpu
-from warpglass.hardware.platforms.spec import Platform, Unsuited
+from warpglass.hardware.platform import Platform, Unsuited, find_platform, with_gpu
 from warpglass.hardware.spec import GpuSpec
-from warpglass.llm.agents.experiment import DEFAULT_SLOWDOWN, Batch, Capacity, Experiment
-from warpglass.llm.agents.measures import Latency, Measures, limiter
-from warpglass.llm.agents.partition import KV_POLICIES, Partition, deploy_on
+from warpglass.llm.agents.cell import KV_POLICIES, Partition, deploy_on
+from warpglass.llm.agents.experiment import DEFAULT_SLOWDOWN, Batch, Capacity, Experiment, Latency, Metrics, limiter
 from warpglass.llm.agents.workload import AgentWorkload
 from warpglass.llm.checks import chosen, real, whole
 from warpglass.llm.deployment import Deployment, deploy
@@ -31,7 +29,7 @@ _SHORTEST_TASK = 1e-6
 
 
 @dataclass(frozen=True, kw_only=True)
-class AgentResult(Measures):
+class AgentResult(Metrics):
     """`agents` is None under an arrival rate, and `batch` is None but for rollouts."""
 
     platform: Platform = field(repr=False)
@@ -80,24 +78,28 @@ def simulate_agents(
 
     `settings` are the fields of `AgentWorkload` and the keywords of `deploy`. With no `model`, only the tools run.
     """
-    agents, tasks, arrival_rate = _checked_load(agents, tasks, arrival_rate, rollout)
+    agents = None if agents is None else whole("agents", agents, 1, _MOST)
+    tasks = None if tasks is None else whole("tasks", tasks, 1, _MOST)
+    arrival_rate = None if arrival_rate is None else real("arrival_rate", arrival_rate, 1e-4, 1e9)
+    if arrival_rate and (agents or rollout):
+        raise Error(f"arrival_rate and {'agents' if agents else 'rollout'} each set the load; pass one of them")
     target_seconds = None if target_seconds is None else real("target_seconds", target_seconds, 1e-6, 1e9)
     host = find_platform(platform) if gpu is None else with_gpu(find_platform(platform), gpu)
     experiment = _experiment(model, host, kv_policy, threads_per_core, seed, settings)
     batch = None
     if arrival_rate:
-        measures = experiment.arriving(arrival_rate, tasks)
+        metrics = experiment.arriving(arrival_rate, tasks)
     elif rollout:
         tasks = tasks or DEFAULT_ROLLOUTS
         agents = min(agents or tasks, tasks)
-        measures, batch = experiment.rollout(agents, tasks)
+        metrics, batch = experiment.rollout(agents, tasks)
     else:
         agents = agents or experiment.capacity(target_seconds).agents or 1
-        measures = experiment.looping(agents, tasks)
+        metrics = experiment.looping(agents, tasks)
     partition, deployment = experiment.partition(agents), experiment.whole.deployment
     stragglers = batch and batch.seconds > _LONG_TAIL * batch.p90_seconds
     return AgentResult(
-        **vars(measures),
+        **vars(metrics),
         platform=host,
         deployment=deployment,
         replicas=partition.workers * partition.cells * (deployment.layout.ranks if deployment else 0),
@@ -109,7 +111,7 @@ def simulate_agents(
         arrival_rate=arrival_rate,
         batch=batch,
         latency_alone=experiment.alone.latency,
-        limiter="stragglers" if stragglers else limiter(partition, measures, experiment.alone),
+        limiter="stragglers" if stragglers else limiter(partition, metrics, experiment.alone),
         is_projection=host.is_projection or bool(deployment and deployment.is_projection),
         _experiment=experiment,
         _target_seconds=target_seconds,
@@ -118,20 +120,8 @@ def simulate_agents(
 
 def default_target(model: ModelSource | None, platform: Platform, **options: Any) -> float:
     """The seconds that `simulate_agents` would hold that platform to by itself."""
-    _checked_load(options.get("agents"), options.get("tasks"), options.get("arrival_rate"), False)
     options |= {"agents": 1, "arrival_rate": None, "tasks": None}
     return DEFAULT_SLOWDOWN * simulate_agents(model, platform, **options).latency_alone.p95
-
-
-def _checked_load(
-    agents: int | None, tasks: int | None, rate: float | None, rollout: bool
-) -> tuple[int | None, int | None, float | None]:
-    agents = None if agents is None else whole("agents", agents, 1, _MOST)
-    tasks = None if tasks is None else whole("tasks", tasks, 1, _MOST)
-    rate = None if rate is None else real("arrival_rate", rate, 1e-4, 1e9)
-    if rate and (agents or rollout):
-        raise Error(f"arrival_rate and {'agents' if agents else 'rollout'} each set the load; pass one of them")
-    return agents, tasks, rate
 
 
 def _experiment(

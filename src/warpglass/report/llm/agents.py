@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from warpglass.hardware.platforms.spec import BASES
+from warpglass.hardware.platform import BASES
 from warpglass.llm.agents.simulation import AgentResult
 from warpglass.report.llm.page import Segment, rendered
 from warpglass.report.llm.text import Sheet

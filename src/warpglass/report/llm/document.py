@@ -8,9 +8,10 @@ from typing import Any
 
 from warpglass.llm.deployment import Deployment
 from warpglass.llm.device import LAUNCHES
-from warpglass.llm.results import Estimate, Simulation, cost_per_gpu_hour
+from warpglass.llm.estimates import Estimate, cost_per_gpu_hour
+from warpglass.llm.simulation import Simulation
 from warpglass.llm.steps import Step
-from warpglass.llm.study import Answer, Question, Variant, answer
+from warpglass.llm.study import Question, Variant, answer
 
 FORMAT = 1
 
@@ -55,7 +56,8 @@ def _cost(case: Json, hourly: Mapping[str, float], kwh_price: float) -> Json | N
 
 def of_case(question: Question, variant: Variant) -> Json:
     found = answer(question, variant)
-    deployment, served = found.deployment, found.served
+    deployment, served, device = found.deployment, found.served, found.deployment.device
+    peaks = {kind: device.peaks[kind] for kind in ("bf16", device.math_for(deployment.weights)) if kind}
     return {
         "gpu": deployment.gpu.name,
         **_layout(deployment),
@@ -70,7 +72,7 @@ def of_case(question: Question, variant: Variant) -> Json:
         "serving": served and _serving(served, found.simulated),
         "steps": served
         and {"decode": _step(deployment, served.decode), "prefill": _step(deployment.prefiller, served.prefill)},
-        "roofline": {"bytes_per_s": deployment.device.peak_bandwidth, "flops_per_s": _peaks(found)},
+        "roofline": {"bytes_per_s": device.peak_bandwidth, "flops_per_s": peaks},
         "frontier": [_speeds(each) for each in found.frontier],
         "runners_up": [_layout(each.deployment) | _speeds(each) for each in found.runners_up[:_MOST_RUNNERS_UP]],
     }
@@ -142,11 +144,4 @@ def _step(deployment: Deployment, step: Step) -> Json:
         "fusion_saves_ms": 1000 * (unfused - fused),
         "fused": deployment.engine.fuses,
         "operators": sorted(operators.values(), key=lambda entry: -entry["ms"]),
-    }
-
-
-def _peaks(found: Answer) -> dict[str, float]:
-    device = found.deployment.device
-    return {
-        kind: device.peaks[kind] for kind in dict.fromkeys(("bf16", device.math_for(found.deployment.weights))) if kind
     }

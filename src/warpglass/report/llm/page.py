@@ -53,9 +53,7 @@ class Segment(NamedTuple):
 
 
 def page(document: Json) -> str:
-    cases = document["cases"]
-    sections = [(label, case) for label, case in zip(text.labels(cases), cases, strict=True) if case["serving"]]
-    return rendered("serving.html", study=document, sections=sections[:_MOST_SECTIONS])
+    return rendered("serving.html", study=document, sections=text.served(document["cases"])[:_MOST_SECTIONS])
 
 
 def rendered(template: str, **values: object) -> str:
@@ -80,8 +78,7 @@ def _axes(xs: Sequence[float], ys: Sequence[float]) -> tuple[Axis, Axis]:
 
 def frontier(cases: Sequence[Json]) -> Chart | None:
     """One line for each deployment, with a larger point for each load that was asked about."""
-    served = [(label, case) for label, case in zip(text.labels(cases), cases, strict=True) if case["serving"]]
-    if not served:
+    if not (served := text.served(cases)):
         return None
     speeds = [each for _, case in served for each in (*case["frontier"], case["serving"])]
     x, y = _axes([1000 / each["tpot_ms"] for each in speeds], [each["tokens_per_s_per_gpu"] for each in speeds])
@@ -144,7 +141,7 @@ def memory_bars(cases: Sequence[Json]) -> dict[str, tuple[list[Segment], str]]:
     """Each deployment's segments, to one scale, and its total. What does not fit juts out."""
     widest = max(case["memory"]["total_bytes"] - min(0, case["memory"]["kv_bytes"]) for case in cases)
     bars = {}
-    for label, case in zip(text.labels(cases), cases, strict=True):
+    for label, case in text.labelled(cases):
         memory = case["memory"]
         short = max(0, -memory["kv_bytes"])
         sizes = [

@@ -10,8 +10,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from warpglass.llm.device import ASSUMPTIONS
 from warpglass.llm.memory import gibibytes
-from warpglass.llm.rubin import ASSUMPTIONS
 from warpglass.report import terminal
 from warpglass.report.llm.document import Json
 from warpglass.report.profile.words import clipped, counted, duration, figure, percent, printable, scaled
@@ -49,21 +49,20 @@ def _billions(count: int) -> str:
     return scaled(count).replace(" G", "B").replace(" ", "")
 
 
-def labels(cases: Sequence[Json]) -> list[str]:
-    """The GPUs, and whatever else tells the cases apart."""
+def labelled(cases: Sequence[Json]) -> list[tuple[str, Json]]:
+    """Each case under its GPUs, and whatever else tells it from the others."""
     varied = [key for key in ("weights", "engine") if len({case[key] for case in cases}) > 1]
-    made = [
-        " ".join(
-            (f"{case['gpus']} x {printable(case['gpu'])}{'*' * case['projection']}", *(case[key] for key in varied))
-        )
-        for case in cases
-    ]
+    gpus = [f"{case['gpus']} x {printable(case['gpu'])}{'*' * case['projection']}" for case in cases]
+    labels = [" ".join((name, *(case[key] for key in varied))) for name, case in zip(gpus, cases, strict=True)]
+    clients = [case["serving"] and case["serving"]["concurrency"] for case in cases]
     return [
-        f"{label}, {counted(case['serving']['concurrency'], 'client')}"
-        if made.count(label) > 1 and case["serving"] and case["serving"]["concurrency"]
-        else label
-        for label, case in zip(made, cases, strict=True)
+        (f"{label}, {counted(count, 'client')}" if count and labels.count(label) > 1 else label, case)
+        for label, count, case in zip(labels, clients, cases, strict=True)
     ]
+
+
+def served(cases: Sequence[Json]) -> list[tuple[str, Json]]:
+    return [(label, case) for label, case in labelled(cases) if case["serving"]]
 
 
 def time(milliseconds: float) -> str:
@@ -76,7 +75,7 @@ def _clients(speeds: Json) -> str:
 
 def speed_sheet(cases: Sequence[Json]) -> Sheet:
     rows: list[Sequence[str]] = []
-    for label, case in zip(labels(cases), cases, strict=True):
+    for label, case in labelled(cases):
         if serving := case["serving"]:
             times = (time(serving["ttft_ms"]), time(serving["tpot_ms"]))
             rates = (figure(serving["tokens_per_s"]), figure(serving["tokens_per_s_per_gpu"]))
@@ -92,21 +91,20 @@ def speed_sheet(cases: Sequence[Json]) -> Sheet:
 def tail_sheet(cases: Sequence[Json]) -> Sheet:
     rows = [
         (label, *(time(simulated[kind][point]) for kind in ("ttft_ms", "tpot_ms") for point in ("p50", "p90", "p99")))
-        for label, case in zip(labels(cases), cases, strict=True)
-        if (simulated := case["serving"] and case["serving"]["simulated"])
+        for label, case in served(cases)
+        if (simulated := case["serving"]["simulated"])
     ]
     return Sheet(("percentiles", "first token, p50", "p90", "p99", "a token, p50", "p90", "p99"), rows, range(1, 7))
 
 
 def cost_sheet(cases: Sequence[Json]) -> Sheet:
     """Under one load the cheapest costs least an hour, and else least for its tokens."""
-    served = [(label, case) for label, case in zip(labels(cases), cases, strict=True) if case["serving"]]
-    priced = [case for _, case in served if case["cost"]]
+    priced = [case for _, case in served(cases) if case["cost"]]
     key = "per_million_tokens" if any(case["serving"]["concurrency"] for case in priced) else "per_hour"
     keeping_up = (case for case in priced if not (case["serving"]["simulated"] or {}).get("overloaded"))
     cheapest = min(keeping_up, key=lambda case: case["cost"][key], default=None) if len(priced) > 1 else None
     rows = []
-    for label, case in served:
+    for label, case in served(cases):
         cost, power = case["cost"] or {}, case["watts"] and case["gpus"] * case["watts"] / 1000
         values = [power, case["serving"]["kwh_per_million_tokens"]]
         values += [cost.get("per_hour"), cost.get("per_million_tokens")] * bool(priced)
@@ -117,7 +115,7 @@ def cost_sheet(cases: Sequence[Json]) -> Sheet:
 
 def memory_sheet(cases: Sequence[Json]) -> Sheet:
     rows = {}
-    for label, case in zip(labels(cases), cases, strict=True):
+    for label, case in labelled(cases):
         memory = case["memory"]
         reserve, longest = sum(memory["reserves_bytes"].values()), memory["longest_context"]
         sizes = map(gibibytes, (memory["weights_bytes"], memory["activations_bytes"], reserve, memory["kv_bytes"]))
@@ -134,12 +132,11 @@ def runners_up_sheet(cases: Sequence[Json]) -> Sheet:
             *(label, each["layout"]["label"], f"{each['gpus']}", _clients(each)),
             *(time(each["ttft_ms"]), time(each["tpot_ms"]), figure(each["tokens_per_s_per_gpu"])),
         )
-        for label, case in zip(labels(cases), cases, strict=True)
+        for label, case in labelled(cases)
         for each in case["runners_up"]
     ]
-    return Sheet(
-        ("next best to", "layout", "GPUs", "clients", "first token", "a token", "tokens/s a GPU"), rows, range(2, 7)
-    )
+    headers = ("next best to", "layout", "GPUs", "clients", "first token", "a token", "tokens/s a GPU")
+    return Sheet(headers, rows, range(2, 7))
 
 
 def step_heading(step: Json) -> str:
@@ -149,10 +146,6 @@ def step_heading(step: Json) -> str:
     return f"{' and '.join(work)}: {time(step['ms'])}; {fusion}"
 
 
-def listed_operators(step: Json) -> list[Json]:
-    return [operator for operator in step["operators"] if operator["ms"] >= _LEAST_SHARE * step["ms"]]
-
-
 def operator_sheet(kind: str, step: Json) -> Sheet:
     rows = [
         (
@@ -160,7 +153,8 @@ def operator_sheet(kind: str, step: Json) -> Sheet:
             figure(operator["flops"] / operator["bytes"]) if operator["flops"] else "-",
             operator["bound"],
         )
-        for operator in listed_operators(step)
+        for operator in step["operators"]
+        if operator["ms"] >= _LEAST_SHARE * step["ms"]
     ]
     return Sheet((kind, "calls", "time", "share", "FLOP/byte", "bound by"), rows, range(1, 5))
 
@@ -168,10 +162,10 @@ def operator_sheet(kind: str, step: Json) -> Sheet:
 def notes(cases: Sequence[Json]) -> list[str]:
     """Problems, warnings and then what the figures rest on, each said once for all the cases that share it."""
     warnings, bases = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
-    for label, case in zip(labels(cases), cases, strict=True):
-        for warning in case["serving"]["notes"] if case["serving"] else ():
+    for label, case in served(cases):
+        for warning in case["serving"]["notes"]:
             warnings[warning].append(label)
-        if case["serving"] and (name := case["gpu"] + "*" * case["projection"]) not in bases[case["serving"]["basis"]]:
+        if (name := case["gpu"] + "*" * case["projection"]) not in bases[case["serving"]["basis"]]:
             bases[case["serving"]["basis"]].append(name)
     lines = list(dict.fromkeys(f"{case['problem']}." for case in cases if case["problem"]))
     lines += [f"{', '.join(names)}: {text}." for text, names in (warnings | bases).items()]
@@ -186,8 +180,8 @@ def study(document: Json, operators: bool = False) -> RenderableType:
     for sheet in (speed_sheet, tail_sheet, runners_up_sheet, cost_sheet, memory_sheet):
         if (made := sheet(cases)).rows:
             parts += ["", made]
-    for label, case in zip(labels(cases), cases, strict=True):
-        for kind, step in case["steps"].items() if operators and case["steps"] else ():
+    for label, case in served(cases) if operators else ():
+        for kind, step in case["steps"].items():
             heading = Text.assemble((label, "bold"), f", {step_heading(step)}")
             parts += ["", heading, operator_sheet(kind, step)]
     return Group(*parts, "", *notes(cases))

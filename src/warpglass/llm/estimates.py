@@ -7,18 +7,21 @@ from __future__ import annotations
 
 import math
 import os
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from warpglass.errors import Error
-from warpglass.hardware.spec import GpuSpec
+from warpglass.hardware.spec import BASES, GpuSpec
 from warpglass.llm.checks import real, whole
 from warpglass.llm.deployment import Deployment, deploy
 from warpglass.llm.engines import HOST_SHARERS
 from warpglass.llm.loading import ModelSource
 from warpglass.llm.model import ceil_div
-from warpglass.llm.results import BATCH_LIMIT, KV_CAPACITY, KV_TRANSFER, PREFILL_POOL, Estimate
 from warpglass.llm.steps import Step
 from warpglass.llm.workload import ROUNDS, cached_tokens, clients, lengths
+
+KV_CAPACITY, BATCH_LIMIT = "KV cache capacity", "batch limit"
+PREFILL_POOL, KV_TRANSFER = "prefill GPUs", "KV transfer"
 
 # These follow the simulation, not measurements. Clients that started together still finish in clumps, so that an
 # arrival meets this many times the mean rate of arrivals.
@@ -26,6 +29,86 @@ _CLUMPING = 1.5
 _QUEUEING = 0.6
 _EVICTED_SHARE = 0.75
 _SETTLED = 0.99
+
+
+def cost_per_gpu_hour(watts: float | None, gpu_hour_price: float, kwh_price: float) -> float:
+    if real("kwh_price", kwh_price, 0, 1e9) and not watts:
+        raise Error("this GPU's power is not known, so its energy has no price; set its board_watts")
+    return real("gpu_hour_price", gpu_hour_price, 0, 1e9) + kwh_price * (watts or 0) / 1000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Means over the requests. `tokens_per_s` counts the output of all GPUs."""
+
+    deployment: Deployment = field(repr=False)
+    ttft_ms: float
+    tpot_ms: float
+    tokens_per_s: float
+    concurrency: int | None
+    """None where requests come at their own times."""
+    batch: float
+    """Sequences that one replica runs at a time."""
+    held_back_by: str | None
+    """What makes requests queue, if anything does: `KV_CAPACITY`, `BATCH_LIMIT`, `PREFILL_POOL` or `KV_TRANSFER`."""
+    decode: Step = field(repr=False)
+    prefill: Step = field(repr=False)
+    prefill_share: float = field(repr=False)
+    """Of the busy time, in steps like `prefill`. The rest is in steps like `decode`."""
+    longest_request: int = field(repr=False)
+
+    @property
+    def tokens_per_s_per_gpu(self) -> float:
+        return self.tokens_per_s / self.deployment.gpus
+
+    @property
+    def kwh_per_million_tokens(self) -> float | None:
+        """Of the GPUs alone, at their power limit, for output tokens. None where that limit is not known."""
+        watts = self.deployment.gpu.board_watts
+        return watts and watts / 1000 * self._gpu_hours_per_million_tokens
+
+    def cost_per_million_tokens(self, gpu_hour_price: float = 0, kwh_price: float = 0) -> float:
+        """Of output tokens, in the currency of the prices."""
+        hourly = cost_per_gpu_hour(self.deployment.gpu.board_watts, gpu_hour_price, kwh_price)
+        return hourly * self._gpu_hours_per_million_tokens
+
+    @property
+    def _gpu_hours_per_million_tokens(self) -> float:
+        return 1e6 / 3600 / self.tokens_per_s_per_gpu
+
+    @property
+    def causes(self) -> dict[str, float]:
+        """Shares of the busy time, largest first."""
+        shares: dict[str, float] = {}
+        for breakdown, weight in (
+            (self.deployment.breakdown(self.decode), 1 - self.prefill_share),
+            (self.deployment.prefiller.breakdown(self.prefill), self.prefill_share),
+        ):
+            for cause, seconds in breakdown.causes.items():
+                shares[cause] = shares.get(cause, 0) + weight * seconds / breakdown.seconds
+        return dict(sorted((item for item in shares.items() if item[1] > 0), key=lambda item: -item[1]))
+
+    @property
+    def limiter(self) -> str:
+        return self.held_back_by or next(iter(self.causes))
+
+    @property
+    def basis(self) -> str:
+        """What the figures rest on."""
+        deployment = self.deployment
+        hardware = f"the GPU's figures rest on {BASES[deployment.gpu.basis]}"
+        if deployment.is_projection:
+            return f"a projection: {hardware}"
+        if deployment.engine.is_ideal:
+            return f"a bound that no engine reaches; {hardware}"
+        return f"a model fitted to published serving runs; {hardware}"
+
+    @property
+    def notes(self) -> list[str]:
+        model, notes = self.deployment.model, []
+        if model.trained_context and self.longest_request > model.trained_context:
+            notes.append(f"{self.longest_request:,} tokens exceed the {model.trained_context:,} that the config allows")
+        return notes + self.deployment.notes
 
 
 class Load(NamedTuple):
@@ -80,7 +163,7 @@ def estimate(
 
 def solve(deployment: Deployment, load: Load, concurrency: int) -> Estimate:
     deployment.require_fit(load.prompt + load.answer)
-    return (_split if deployment.prefill else _together)(Worker(deployment, load), concurrency)
+    return (_disaggregated if deployment.prefill else _aggregated)(Worker(deployment, load), concurrency)
 
 
 class Worker:
@@ -101,7 +184,7 @@ class Worker:
         return self.ranks * limits[tightest], tightest
 
     def decode(self, running: float) -> tuple[Step, float]:
-        step = Step(running, self.context).dealt(self.ranks)
+        step = Step(running, self.context).per_rank(self.ranks)
         return step, self.deployment.step_seconds(step)
 
     def room(self, decoding: float) -> float:
@@ -114,7 +197,7 @@ class Worker:
         chunks = math.ceil(count * self.new / lanes / self.engine.prompt_budget(decoding / self.ranks) - 1e-9)
         tokens = count * self.new / chunks
         cached = self.load.cached + max(0, self.new - tokens / lanes) / 2
-        step = Step(decoding, self.context, tokens, max(lanes, count / chunks), cached).dealt(self.ranks)
+        step = Step(decoding, self.context, tokens, max(lanes, count / chunks), cached).per_rank(self.ranks)
         return _Prompts(step, chunks, self.deployment.step_seconds(step))
 
     def fullest_prompts(self) -> tuple[float, _Prompts]:
@@ -143,7 +226,7 @@ class Worker:
         )
 
 
-def _together(worker: Worker, concurrency: int) -> Estimate:
+def _aggregated(worker: Worker, concurrency: int) -> Estimate:
     engine, ranks, steps, rounds = worker.engine, worker.ranks, worker.steps, worker.load.rounds
     present = ceil_div(concurrency, worker.deployment.layout.batchers)
     limit, cause = worker.limit()
@@ -186,7 +269,7 @@ def _together(worker: Worker, concurrency: int) -> Estimate:
     )
 
 
-def _split(worker: Worker, concurrency: int) -> Estimate:
+def _disaggregated(worker: Worker, concurrency: int) -> Estimate:
     """Requests circle through the two pools. Those that neither prefill nor decode queue before the slower one."""
     deployment, load, rounds = worker.deployment, worker.load, worker.load.rounds
     prefiller, transfer = Worker(deployment.prefiller, load), deployment.transfer_seconds(load.prompt)

@@ -1,50 +1,25 @@
-"""The settings that CUDA code is tuned over."""
+"""What a CUDA kernel and a CUDA program share: the space of their settings."""
 
 from __future__ import annotations
 
 import inspect
-import itertools
-import math
+import os
 import re
 import reprlib
-import shlex
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from warpglass.errors import Error
+from warpglass.files.cache import digest
+from warpglass.hardware import targets
 from warpglass.hardware.spec import GpuSpec
-from warpglass.hardware.targets import Target
 from warpglass.ptx import text
 from warpglass.toolchain.source import own_headers, read_source
-from warpglass.tune.target import Size
-
-Axes = Mapping[str, Any]
-
-MAX_POINTS = 100_000
-
-
-def grid_of(axes: Axes, what: str) -> list[dict[str, Any]]:
-    """Every combination. An axis is a list of values, or one value."""
-    if not isinstance(axes, Mapping):
-        raise Error(f"{what} are a mapping such as {{'N': [64, 128]}}, not {reprlib.repr(axes)}")
-    columns = {name: _values(name, values) for name, values in axes.items()}
-    if (count := math.prod(map(len, columns.values()))) > MAX_POINTS:
-        raise Error(f"the {what} have {count:,} combinations, and the most is {MAX_POINTS:,}; sweep fewer values")
-    return [dict(zip(columns, point, strict=True)) for point in itertools.product(*columns.values())]
-
-
-def _values(name: object, values: Any) -> list[Any]:
-    if not (isinstance(name, str) and name.isidentifier()):
-        raise Error(f"{reprlib.repr(name)} cannot name a setting; use letters, digits and underscores")
-    is_many = isinstance(values, Iterable) and not isinstance(values, str)
-    listed = list(itertools.islice(values, MAX_POINTS + 1)) if is_many else [values]
-    listed = [value.item() if isinstance(value, np.generic) else value for value in listed]
-    if not listed or not all(isinstance(value, int | float | str) and value != "" for value in listed):
-        raise Error(f"{name} needs one or more numbers or words, not {reprlib.repr(values)}")
-    return list(dict.fromkeys(listed))
+from warpglass.tune import target
+from warpglass.tune.processes import Channel, Unfinished
+from warpglass.tune.target import MAX_POINTS, Axes, Question, Size, Target, grid_of
 
 
 def call_with(function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
@@ -54,10 +29,19 @@ def call_with(function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
     return function(**{name: value for name, value in values.items() if takes_all or name in parameters})
 
 
-class Space:
+class CudaTarget(Target):
     """`macros` reach the compiler, and `params` only the launch. `where` keeps some of the combinations."""
 
-    def __init__(self, macros: Axes | None, params: Axes | None, where: Callable[..., Any] | None) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        arguments: Sequence[Any],
+        kernels: str | Sequence[str],
+        macros: Axes | None,
+        params: Axes | None,
+        where: Callable[..., Any] | None,
+    ) -> None:
+        super().__init__(path, arguments, kernels)
         self._macros, self._params = grid_of(macros or {}, "macros"), grid_of(params or {}, "params")
         if both := self._macros[0].keys() & self._params[0].keys():
             raise Error(f"{min(both)} is both a macro and a param; keep one")
@@ -67,28 +51,44 @@ class Space:
             raise Error(f"where is a function of the settings, not {reprlib.repr(where)}")
         self._where = where
 
-    @property
-    def names(self) -> list[str]:
-        return [*self._macros[0], *self._params[0]]
+    @abstractmethod
+    def _files(self, spec: GpuSpec) -> list[Path]:
+        """Its sources and their own headers."""
 
-    def candidates(self, size: Size) -> list[dict[str, Any]]:
+    @abstractmethod
+    def _offer(self, size: Size, settings: dict[str, Any]) -> Any: ...
+
+    @abstractmethod
+    def _try(self, question: Question) -> Any: ...
+
+    def serve(self, question: Question, channel: Channel) -> None:
+        while True:
+            code = digest(self.arguments, self.kernels, target.files_digest(self._files(question.spec)))
+            if question.task == "survey":
+                name = ", ".join(self.kernels) or os.path.basename(self.name)
+                channel.send(target.plan([target.search(name, question.size, code, self._offers(question.size))]))
+            elif question.code != code:
+                channel.send(Unfinished(f"{self.name} has changed since the survey, or differs on this worker"))
+            else:
+                channel.send(self._try(question))
+            question = channel.receive()
+
+    def _offers(self, size: Size) -> list[Any]:
         everything = (macros | params for macros in self._macros for params in self._params)
         kept = [each for each in everything if not self._where or call_with(self._where, {**size, **each})]
         if not kept:
             raise Error("no combination of the settings meets the condition; loosen it")
-        return kept
+        return [self._offer(size, each) for each in kept]
 
-    def flags(self, settings: Mapping[str, Any]) -> list[str]:
+    def _flags(self, settings: Mapping[str, Any]) -> list[str]:
         values = {name: settings[name] for name in self._macros[0]}
         return [f"-D{name}={int(value) if isinstance(value, bool) else value}" for name, value in values.items()]
 
-    def pasted(self, settings: Mapping[str, Any]) -> str:
-        return shlex.join(self.flags(settings))
-
-    def require_sound(self, files: Sequence[Path], sizes: Sequence[Size]) -> None:
+    def validate(self, spec: GpuSpec, sizes: Sequence[Size]) -> None:
         """A macro that changes nothing would give a ranking of equals, or of launches that do not fit the code."""
-        if both := {name for size in sizes for name in size} & set(self.names):
+        if both := {name for size in sizes for name in size} & {*self._macros[0], *self._params[0]}:
             raise Error(f"{min(both)} is both a size and a setting; rename one")
+        files = self._files(spec)
         code = re.sub(r"(?s)//[^\n]*|/\*.*?\*/", " ", "\n".join(map(text.read, files)))
         for name in (name for name in self._macros[0] if len({each[name] for each in self._macros}) > 1):
             if not re.search(rf"\b{name}\b", code):
@@ -100,5 +100,5 @@ class Space:
 
 def source_files(path: str, options: Sequence[str], spec: GpuSpec) -> list[Path]:
     """The file, and the user's own headers."""
-    source = read_source(path, Target.best_for(spec), (), options, ())
+    source = read_source(path, targets.Target.best_for(spec), (), options, ())
     return [source.path, *dict.fromkeys(header for _, header in own_headers(source))]

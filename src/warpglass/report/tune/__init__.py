@@ -1,1 +1,0 @@
-"""What tuning found, and how it is shown."""
