@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from warpglass.hardware.spec import BASES
-from warpglass.timing.overlap import result
+from warpglass.timing.overlap import model
 
 _BAR_COLUMNS = 40
 
 
-def _bar(span: result.LaunchSpan, total_us: float) -> str:
+def _bar(span: model.LaunchSpan, total_us: float) -> str:
     first, last = (round(time / total_us * _BAR_COLUMNS) for time in (span.start_us, span.end_us))
     first = min(first, _BAR_COLUMNS - 1)
     return f"|{' ' * first + '#' * max(last - first, 1):{_BAR_COLUMNS}}|"
 
 
-def _row(span: result.LaunchSpan, total_us: float) -> list[str]:
+def _row(span: model.LaunchSpan, total_us: float) -> list[str]:
     times = (f"{time:.1f}" for time in (span.start_us, span.end_us, span.waiting_us))
     return [span.kernel, str(span.gpu), str(span.stream), *times, f"{span.link_bytes:,}", _bar(span, total_us)]
 
 
-class ScheduleProfile(result.ScheduleProfile):
+class ScheduleProfile(model.ScheduleProfile):
     """Printing it gives a chart of the launches."""
 
     def __str__(self) -> str:

@@ -14,7 +14,7 @@ from warpglass.hardware.spec import GpuSpec
 from warpglass.runtime.launches import KernelLaunch
 
 if TYPE_CHECKING:
-    from warpglass.timing.overlap.grid import Part
+    from warpglass.timing.overlap.simulation import Part
 
 # A rehearsal runs the whole grid on one thread. Libraries put triggers into long kernels that nothing depends on.
 MOST_REHEARSED_THREADS, _LONGEST_UNASKED_US = 1 << 20, 50

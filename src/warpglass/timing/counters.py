@@ -50,7 +50,7 @@ class Counters:
         code, lanes = self._outcome.matching.listing.instructions, self._outcome.usage["lanes"]
         for index in np.flatnonzero(self._issued).tolist():
             sass, opcode = code[index], opcode_of(code[index])
-            if opcode.pipe is Pipe.TENSOR or opcode.kind is Kind.GMMA:
+            if self._table["is_product"][index]:
                 product = product_of(sass)
                 found[f"tensor_{product.type}"] += 2 * product.multiply_adds * self._issued[index]
             elif opcode.pipe in _PRECISIONS:
@@ -66,10 +66,9 @@ class Counters:
         dram_written = chip.l2.written_bytes + total("local_written") * chip.local_miss_share
         l2_hit_rate = 1 - _share(chip.l2.missed_sectors * SECTOR_BYTES, read + written) if read + written else 0.0
         operand_cycles = float(self._issued @ (self._table["bank_cycles"] * (self._table["kind"] == Kind.GMMA)))
+        shared_read = total("shared_read") + operand_cycles * self._spec.shared.bytes_per_cycle
         return {
-            "shared": Traffic(
-                total("shared_read") + operand_cycles * self._spec.shared.bytes_per_cycle, total("shared_written")
-            ),
+            "shared": Traffic(shared_read, total("shared_written")),
             "l1": Traffic(total("l1_read"), total("l1_written"), _share(total("l1_hits"), total("l1_sectors"))),
             "l2": Traffic(read, written, l2_hit_rate),
             "dram": Traffic(chip.l2.read_bytes, dram_written),
@@ -78,15 +77,14 @@ class Counters:
     def _busy(self, *pipes: Pipe) -> float:
         """The share of all cycles in which the busiest of these pipes works."""
         table = self._table
-        own = [(table["pipe"] == pipe) | (table["kind"] == Kind.GMMA) & (pipe is Pipe.TENSOR) for pipe in pipes]
+        own = [table["is_product"] if pipe is Pipe.TENSOR else table["pipe"] == pipe for pipe in pipes]
         cycles = max(float(self._issued @ (table["busy"] * chosen)) for chosen in own)
         cycles += float(self._outcome.usage["tensor_cycles"].sum()) * (Pipe.TENSOR in pipes)
         return _share(cycles, self.cycles * self._spec.sms * self._spec.sm.schedulers)
 
     def _tensor(self) -> Throughput:
         code, spec = self._outcome.matching.listing.instructions, self._spec
-        is_product = (self._table["pipe"] == Pipe.TENSOR) | (self._table["kind"] == Kind.GMMA)
-        work = self._issued * self._table["busy"] * is_product
+        work = self._issued * self._table["busy"] * self._table["is_product"]
         rate = product_rate(spec, code[work.argmax()]) if work.any() else (spec.wgmma or spec.mma).fp16_rate
         if (cycles := self._outcome.usage["tensor_cycles"]).max() > work.max():
             rate = self._table["rate"][cycles.argmax()]
@@ -135,13 +133,12 @@ class Counters:
         usage, tallies = self._outcome.usage, self._outcome.tallies
         metrics: dict[str, Any] = {}
         # Ordinary loads also queue at the banks, but recordings show them to repeat next to nothing.
-        is_asynchronous = np.isin(self._table["role"], (Role.COPY, Role.BULK, Role.PRODUCT)).any() or (
-            Kind.GMMA in self._table["kind"]
-        )
+        roles, kinds = self._table["role"], self._table["kind"]
+        is_asynchronous = np.isin(roles, (Role.COPY, Role.BULK, Role.PRODUCT)).any() or Kind.GMMA in kinds
         replay_share = self._spec.fitted.replay_share * is_asynchronous
-        for name, roles in _OPERATIONS.items():
-            sites = np.isin(self._outcome.chip.sites["role"], roles)
-            code = np.isin(self._table["role"], roles[:1]) & (self._table["kind"] == Kind.MEMORY)
+        for name, own in _OPERATIONS.items():
+            sites = np.isin(self._outcome.chip.sites["role"], own)
+            code = (roles == own[0]) & (kinds == Kind.MEMORY)
             wavefronts, ideal = usage["wavefronts"] @ code, usage["ideal_wavefronts"] @ code
             wavefronts += usage["contested_wavefronts"] @ code * replay_share
             metrics |= {

@@ -26,7 +26,6 @@ from warpglass.timing.chip import figures, group, l2
 from warpglass.timing.chip.dispatch import Dispatch
 from warpglass.timing.code.fallback import listing_from_ptx
 from warpglass.timing.code.matching import Matching
-from warpglass.timing.code.opcodes import Kind, Pipe
 from warpglass.timing.code.walk import Walker
 from warpglass.timing.outcome import Outcome, Timing
 from warpglass.timing.result import Profile, Progress
@@ -125,22 +124,16 @@ def time_sample(chip: group.Chip, sample: group.Sample, report: Callable[[float]
     """A first run gives the clock that Tensor Cores leave, and the time of a hop between clusters that poll."""
     spec, table = chip.occupancy.spec, chip.instructions
     assert spec.clock_mhz
-    is_product = (table["pipe"] == Pipe.TENSOR) | (table["kind"] == Kind.GMMA)
-    multiplies = is_product.any() or table["rate"].any()
+    multiplies = table["is_product"].any() or table["rate"].any()
     clock = figures.clock_under_load(spec, 0, 0) if multiplies else spec.clock_mhz
     first = Timing(sample, clock, group.simulate(chip, sample, clock, 0, report))
     machine, relay = first.machine, first.machine.totals[0]["relay"]
     if multiplies:
-        busy = float(machine.usage["issued"] @ (table["busy"] * is_product) + machine.usage["tensor_cycles"].sum())
-        share = (
-            busy
-            / (len(machine.schedulers) * first.stretch * machine.groups["end"].max())
-            * chip.dispatch.sms
-            / spec.sms
-        )
+        busy = machine.usage["issued"] @ (table["busy"] * table["is_product"]) + machine.usage["tensor_cycles"].sum()
+        available = len(machine.schedulers) * first.stretch * machine.groups["end"].max()
+        share = busy / available * chip.dispatch.sms / spec.sms
         clock = figures.clock_under_load(spec, share, first.time_us)
     if not relay and clock > _SAME_CLOCK * first.clock_mhz:
         return replace(first, clock_mhz=clock)
-    return Timing(
-        sample, clock, group.simulate(chip, sample, clock, relay and relay + spec.probed.flag_latency, report)
-    )
+    hop_cycles = relay and relay + spec.probed.flag_latency
+    return Timing(sample, clock, group.simulate(chip, sample, clock, hop_cycles, report))

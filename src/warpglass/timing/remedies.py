@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from warpglass.timing.chip.group import Chip, Sample
-from warpglass.timing.code.opcodes import Kind, Pipe, opcode_of
+from warpglass.timing.code.opcodes import Kind, Pipe
 from warpglass.timing.jit import Array
 from warpglass.timing.native.roles import Role
 from warpglass.timing.outcome import Outcome
@@ -49,8 +49,8 @@ def _no_bank_conflicts(outcome: Outcome) -> Variant | None:
 
 
 def _in_registers(outcome: Outcome, is_spill: bool) -> Variant | None:
-    is_local = np.array([opcode_of(sass).space == "local" for sass in outcome.matching.listing.instructions])
-    chosen = is_local & ((outcome.chip.instructions["words"] > 0) == is_spill)
+    table = outcome.chip.instructions
+    chosen = table["is_local"] & ((table["words"] > 0) == is_spill)
     if _share(outcome, outcome.usage["issued"] @ chosen) < _WORTH_TRYING / 10:
         return None
     return _with_instructions(outcome, (chosen, {"kind": Kind.ARITHMETIC, "pipe": Pipe.NONE, "latency": 1}))

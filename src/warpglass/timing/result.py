@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from warpglass.hardware.occupancy import Occupancy
 from warpglass.hardware.spec import GpuSpec
@@ -141,7 +142,11 @@ class WarpTrack:
     block: int  # its linear index in the grid
     warp: int
     scheduler: int
-    intervals: tuple[Interval, ...]
+    columns: tuple[list[Any], ...]  # one for each field of Interval, since most profiles' timelines are never read
+
+    @cached_property
+    def intervals(self) -> tuple[Interval, ...]:
+        return tuple(map(Interval, *self.columns))
 
 
 @dataclass(frozen=True)

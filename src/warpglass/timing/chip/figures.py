@@ -40,7 +40,7 @@ def product_rate(spec: GpuSpec, sass: Sass) -> float:
 def _arithmetic(row: Row, sass: Sass, spec: GpuSpec) -> None:
     pipe, schedulers = Pipe(row["pipe"]), spec.sm.schedulers
     row["latency"] = spec.fitted.special_register_latency
-    if pipe is Pipe.TENSOR or row["kind"] == Kind.GMMA:
+    if row["is_product"]:
         product = product_of(sass)
         row["busy"] = product.multiply_adds * schedulers / product_rate(spec, sass)
         row["latency"] = max(spec.mma.latency, row["busy"])
@@ -109,7 +109,8 @@ def instruction_table(matching: Matching, spec: GpuSpec) -> Array:
         opcode = opcode_of(sass)
         row["kind"], row["pipe"], row["role"], row["reason"] = *opcode[:3], state.SHORT_SCOREBOARD
         row["stall"], row["writes"], row["reads"], row["awaits"] = sass.stall, sass.writes, sass.reads, sass.awaits
-        row["is_bound"] = index in matching.bound
+        row["is_bound"], row["is_local"] = index in matching.bound, opcode.space == "local"
+        row["is_product"] = opcode.pipe is Pipe.TENSOR or opcode.kind is Kind.GMMA
         row["branches"], row["reconverges"] = sass.mnemonic in ("BRA", "BRX"), sass.mnemonic == "BSYNC"
         if opcode.pipe in (Pipe.MIO, Pipe.LG):
             _queued(row, sass, spec)

@@ -58,28 +58,28 @@ def _phases(detail: Detail, records: Array, sites: Array) -> Array:
     edges = np.bincount(updates["first"], minlength=len(detail.items) + 1)
     edges -= np.bincount(updates["first"] + updates["items"], minlength=len(detail.items) + 1)
     numbers = ~detail.items[(np.cumsum(edges[:-1]) > 0) & (detail.items < 0)]
-    phases = np.zeros(detail.phases, state.PHASE)
-    phases["awaited"] = np.bincount(numbers, minlength=detail.phases)
+    phases = np.zeros(detail.phases + 1, state.PHASE)
+    phases["awaited"] = np.bincount(numbers, minlength=len(phases))
     return phases
 
 
-def _seated(chip: Chip, groups: int) -> tuple[Array, Array, Array]:
+def _warp_slots(chip: Chip, groups: int) -> tuple[Array, Array, Array]:
     """The warps' places, the schedulers, and each scheduler's warps."""
     blocks, slots = chip.dispatch.cluster_blocks, chip.dispatch.slots
     warps, per_sm = chip.occupancy.demand.warps, chip.occupancy.spec.sm.schedulers
     index = np.arange(groups * slots * blocks * warps)
-    seats = np.zeros(len(index), state.WARP)
-    seats["block"], seats["ready"] = index // warps, state.NEVER
-    seats["slot"], rank = np.divmod(seats["block"], blocks)
-    seats["group"], slot = np.divmod(seats["slot"], slots)
-    seats["sm"] = seats["group"] * blocks + rank
-    seats["scheduler"] = seats["sm"] * per_sm + (slot * warps + index % warps) % per_sm
+    table = np.zeros(len(index), state.WARP)
+    table["block"], table["ready"] = index // warps, state.NEVER
+    table["slot"], rank = np.divmod(table["block"], blocks)
+    table["group"], slot = np.divmod(table["slot"], slots)
+    table["sm"] = table["group"] * blocks + rank
+    table["scheduler"] = table["sm"] * per_sm + (slot * warps + index % warps) % per_sm
     schedulers = np.zeros(groups * blocks * per_sm, state.SCHEDULER)
     members = np.zeros((len(schedulers), slots * warps), np.int64)
     for number, scheduler in enumerate(schedulers):
-        own = np.flatnonzero(seats["scheduler"] == number)
+        own = np.flatnonzero(table["scheduler"] == number)
         scheduler["members"], members[number, : len(own)] = len(own), own
-    return seats, schedulers, members
+    return table, schedulers, members
 
 
 def _groups(queues: list[Queue], block_cycles: float) -> Array:
@@ -97,7 +97,7 @@ def simulate(
 ) -> Machine:
     spec, blocks, slots = chip.occupancy.spec, chip.dispatch.cluster_blocks, chip.dispatch.slots
     queues, detail, streams = sample.queues, sample.detail, sample.streams
-    seats, schedulers, members = _seated(chip, len(queues))
+    table, schedulers, members = _warp_slots(chip, len(queues))
     sms, sets = len(queues) * blocks, max(chip.occupancy.l1_bytes // (LINE_BYTES * state.L1_WAYS), 1)
     shape = {"warps": chip.occupancy.demand.warps, "blocks": blocks, "slots": slots, "l1_sets": sets}
     own = {"hop_cycles": hop_cycles, "local_miss_share": chip.local_miss_share}
@@ -120,10 +120,11 @@ def simulate(
         groups=_groups(queues, setup["block_cycles"][0]),
         calendars=np.zeros((len(state.CALENDARS), state.BUCKETS), state.BUCKET),
         phases=_phases(detail, streams.records, chip.sites),
-        warps=seats,
+        warps=table,
         schedulers=schedulers,
         wakes=np.full(len(schedulers), state.NEVER),
         members=members,
+        eligible=np.zeros(members.shape[1], np.int64),
         blocks=np.zeros(slots * sms, state.BLOCK),
         slots=np.zeros(slots * len(queues), state.SLOT),
         sms=np.zeros(sms, state.SM),

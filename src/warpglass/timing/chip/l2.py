@@ -15,9 +15,22 @@ import numpy as np
 
 from warpglass.hardware.spec import GpuSpec
 from warpglass.timing.chip.dispatch import Assignment, Dispatch
-from warpglass.timing.jit import Array, Row, compiled, count_bits, each, layout, one_row, scramble
+from warpglass.timing.jit import (
+    Array,
+    Row,
+    compiled,
+    concatenated,
+    count_bits,
+    each,
+    f8,
+    i8,
+    layout,
+    one_row,
+    prefetch,
+    scramble,
+)
 from warpglass.timing.native.roles import Role
-from warpglass.timing.trace.records import LINE_BYTES, SECTOR_BYTES, i8
+from warpglass.timing.trace.records import LINE_BYTES, SECTOR_BYTES
 from warpglass.timing.trace.survey import Survey
 
 PARTS, STAGES = 16, 8
@@ -25,31 +38,33 @@ _WAYS = 16
 _NEARLY_COVERED = 0.75  # what is left is taken to be the ends of a run, which the next warps write
 _REGION_LINES, _ROW_LINES = 256, 32
 _MASK_BITS = 62
+_AHEAD = 4  # requests, for which the host prefetches
 _LONG_AGO = -1 << 40
-f8 = np.float64
 
-# `unwritten` bytes of a way's `partial` sectors must come from DRAM before those can go back. `askers` has a bit for
-# each GPC, and `dearness` is what its bytes cost DRAM, against those of a long run.
+# `unwritten` bytes of a way's `partial` sectors must come from DRAM before those can go back. `gpcs` has a bit for each
+# that has just asked for it, and `row_factor` is what its bytes cost DRAM, against those of a long run.
 _WAY = layout(
-    **each(i8, "line valid dirty partial used filled asked asker askers held is_merged"),
-    **each(f8, "unwritten lone_cost dearness"),
+    **each(i8, "line used"),
+    **each(np.int8, "valid dirty partial held is_merged"),
+    last_sm=np.int16,
+    **each(i8, "filled asked gpcs"),
+    **each(f8, "unwritten lone_cost row_factor"),
 )
 _VISIT = layout(key=i8, lines=i8)  # of one block to one region of memory, at one time
 # Summed over requests. `slow` sectors wait for DRAM. Of those that are `sent`, and so not held by the SM's own L1,
 # the `merged` share a neighbouring SM's request.
 COUNTS = layout(**each(f8, "sectors sent missed slow merged crossed read written cost"))
-RATE = layout(
-    **each(f8, "slow slow_if_sent merged crossed cost covered")
-)  # for each sector; a write covers that share of its bytes
+# For each sector. A write has `covered` that share of its bytes.
+RATE = layout(**each(f8, "slow slow_if_sent merged crossed cost covered"))
 
 
 class _Replay(NamedTuple):
     setup: Array
     requests: Array
     order: Array
-    times: Array
-    sms: Array  # of each request, numbered as they get blocks: one GPC's after another's
-    parts: Array  # of each cluster
+    starts: Array  # This and the next two are by cluster.
+    groups: Array
+    parts: Array
     sites: Array
     covered: Array  # by site
     sets: Array
@@ -84,7 +99,7 @@ def _write_back(way: Row, setup: Row, counts: Row) -> None:
         counts.read += SECTOR_BYTES * count_bits(way.partial)
         counts.cost += 2 * max(written, way.lone_cost)
     else:
-        counts.cost += max(written * way.dearness, setup.scatter_cost * (written > 0) * (count_bits(way.valid) <= 2))
+        counts.cost += max(written * way.row_factor, setup.scatter_cost * (written > 0) * (count_bits(way.valid) <= 2))
     way.dirty, way.partial, way.unwritten = 0, 0, 0.0
 
 
@@ -111,7 +126,7 @@ def _way_for(sets: Array, setup: Row, partition: int, line: int, counts: Row) ->
     return oldest
 
 
-def _fill(home: Row, setup: Row, lone_cost: float, dearness: float, sectors: int, time: int, counts: Row) -> None:
+def _fill(home: Row, setup: Row, lone_cost: float, row_factor: float, sectors: int, time: int, counts: Row) -> None:
     """DRAM gives pairs of sectors, and one that is alone in its page costs nearly what a line does."""
     missing = sectors & ~home.valid
     pairs = (missing | missing >> 1) & 5
@@ -121,7 +136,7 @@ def _fill(home: Row, setup: Row, lone_cost: float, dearness: float, sectors: int
     counts.read += SECTOR_BYTES * count_bits(fetched)
     if missing:
         rest = LINE_BYTES - lone_cost if time - home.filled <= 64 * setup.together else lone_cost
-        counts.cost += LINE_BYTES * dearness if pairs == 5 else lone_cost if is_lone else rest
+        counts.cost += LINE_BYTES * row_factor if pairs == 5 else lone_cost if is_lone else rest
         home.valid, home.filled = home.valid | fetched, time
 
 
@@ -133,7 +148,7 @@ def _write(way: Row, sectors: int, covered: float, lone_cost: float) -> None:
     way.unwritten *= way.partial != 0
 
 
-def _dearness(replay: _Replay, line: int, block: int, time: int) -> float:
+def _row_factor(replay: _Replay, line: int, block: int, time: int) -> float:
     """The first lines that a block takes from a region pay for opening DRAM's rows."""
     setup = replay.setup[0]
     key = scramble(line // _REGION_LINES) + (block << 31) + (time // setup.together << 52)
@@ -148,41 +163,59 @@ def _send(replay: _Replay, near: Row, request: Row, sm: int, time: int, waiting:
     setup, site = replay.setup[0], replay.sites[request.site]
     gpc = 1 << sm // setup.gpc_sms % _MASK_BITS
     if time - near.asked > setup.together:
-        near.asked, near.askers = time, 0
-    if near.asker != sm or not near.askers or site.role != Role.LOAD:
-        near.held, near.is_merged = 0, near.askers & gpc != 0 and not site.writes and replay.covered[request.site] == 1
+        near.asked, near.gpcs = time, 0
+    if near.last_sm != sm or not near.gpcs or site.role != Role.LOAD:
+        near.held, near.is_merged = 0, near.gpcs & gpc != 0 and not site.writes and replay.covered[request.site] == 1
     sectors = count_bits(request.item & 15 & ~near.held)
     counts.sent += sectors
     counts.merged += sectors * near.is_merged
     counts.slow += sectors * (site.reads and time - near.filled <= setup.together) * waiting
-    near.asker, near.askers, near.held = sm, near.askers | gpc, near.held | request.item & 15
+    near.last_sm, near.gpcs, near.held = sm, near.gpcs | gpc, near.held | request.item & 15
+
+
+def _sm_of(replay: _Replay, block: int) -> int:
+    """SMs are numbered as they get blocks: one GPC's after another's."""
+    size = replay.setup[0].cluster_blocks
+    return int(replay.groups[block // size] * size + block % size)
+
+
+def _prefetch(replay: _Replay, turn: int) -> None:
+    """The replay's time goes to the host's own cache misses."""
+    setup, last = replay.setup[0], len(replay.order) - 1
+    prefetch(replay.requests[replay.order[min(turn + 4 * _AHEAD, last)]])
+    first = _set_of(setup, 0, replay.requests[replay.order[min(turn + _AHEAD, last)]].item >> 4)
+    for partition in range(setup.partitions):
+        for way in range(_WAYS):
+            prefetch(replay.sets[first + partition * setup.sets, way])
 
 
 def _replay(replay: _Replay, first_turn: int) -> None:
     """A line lives in the partition that its address names, and an SM of another partition keeps a copy in its own."""
     setup, sets = replay.setup[0], replay.sets
     for turn in range(len(replay.order)):
-        index, used = replay.order[turn], first_turn + turn - _LONG_AGO
-        request, sm, time = replay.requests[index], replay.sms[index], replay.times[index]
+        _prefetch(replay, turn)
+        request, used = replay.requests[replay.order[turn]], first_turn + turn - _LONG_AGO
+        cluster, sm = request.block // setup.cluster_blocks, _sm_of(replay, request.block)
+        time = replay.starts[cluster] + request.progress
         site, line, sectors = replay.sites[request.site], request.item >> 4, request.item & 15
         used += _LONG_AGO // 2 * site.evicts_first
         stage = min(request.progress * STAGES // setup.longest, STAGES - 1)
-        counts = replay.cells[request.site, replay.parts[request.block // setup.cluster_blocks], stage]
+        counts = replay.cells[request.site, replay.parts[cluster], stage]
         own, other = sm // setup.gpc_sms % setup.partitions, scramble(line + (1 << 60)) % setup.partitions
         counts.sectors, read = counts.sectors + count_bits(sectors), counts.read
         near = _way_for(sets, setup, other if site.writes else own, line, counts)
         near.used, lone_cost = used, setup.sparse_cost if request.has_neighbour else setup.scatter_cost
-        dearness = _dearness(replay, line, request.block, time) if sectors & ~near.valid else 1.0
+        row_factor = _row_factor(replay, line, request.block, time) if sectors & ~near.valid else 1.0
         if site.reads and (own == other or site.writes):
-            _fill(near, setup, lone_cost, dearness, sectors, time, counts)
+            _fill(near, setup, lone_cost, row_factor, sectors, time, counts)
         elif site.reads and sectors & ~near.valid:
             home = _way_for(sets, setup, other, line, counts)
             home.used = used
-            _fill(home, setup, lone_cost, dearness, sectors, time, counts)
+            _fill(home, setup, lone_cost, row_factor, sectors, time, counts)
             counts.crossed += count_bits(sectors & ~near.valid)
             near.filled = home.filled
         if site.writes:
-            near.dearness = dearness
+            near.row_factor = row_factor
             _write(near, sectors, replay.covered[request.site], lone_cost)
             _clean(sets[_set_of(setup, other, line)], setup, counts, near.partial != 0)
         near.valid |= sectors
@@ -210,15 +243,11 @@ def _rates(cells: Array, covered: Array) -> Array:
     rates = np.zeros(cells.shape, RATE)
     rates["covered"] = covered[:, None, None]
     for rate in ("slow", "slow_if_sent", "merged", "crossed", "cost"):
-        name, sectors = (
-            rate.removesuffix("_if_sent"),
-            cells["sent" if rate in ("slow_if_sent", "merged") else "sectors"],
-        )
-        overall = cells[name].sum() / max(sectors.sum(), 1)
-        by_site = (cells[name].sum((1, 2), keepdims=True) + 0.01 * overall) / (
-            sectors.sum((1, 2), keepdims=True) + 0.01
-        )
-        rates[rate] = (cells[name] + 0.01 * by_site) / (sectors + 0.01)
+        counts = cells[rate.removesuffix("_if_sent")]
+        sectors = cells["sent" if rate in ("slow_if_sent", "merged") else "sectors"]
+        overall = counts.sum() / max(sectors.sum(), 1)
+        by_site = (counts.sum((1, 2), keepdims=True) + 0.01 * overall) / (sectors.sum((1, 2), keepdims=True) + 0.01)
+        rates[rate] = (counts + 0.01 * by_site) / (sectors + 0.01)
     return rates
 
 
@@ -237,7 +266,7 @@ def passes(
 ) -> Iterator[L2Behaviour]:
     """The L2 starts empty, and each pass of the launch finds what the one before it left."""
     assert spec.l2_bytes
-    fitted, requests = spec.fitted, survey.requests
+    fitted, requests = spec.fitted, concatenated(survey.requests)
     room = spec.l2_bytes * min(len(survey.efforts) / dispatch.wave, 1)  # Part of a wave has its part of the L2.
     sets = max(round(room / (LINE_BYTES * _WAYS * spec.l2.partitions * survey.lines_per_sample)), 1)
     scatter_cost = LINE_BYTES / 2 / fitted.dram_scattered_efficiency * spec.dram.read_efficiency
@@ -264,8 +293,8 @@ def passes(
         setup=setup,
         requests=requests,
         order=_order(times, sms, fitted.together_instructions),
-        times=times,
-        sms=sms,
+        starts=assignment.starts,
+        groups=assignment.groups,
         parts=_parts(dispatch, len(survey.efforts)),
         sites=sites,
         covered=np.where(covered > _NEARLY_COVERED, 1, covered),

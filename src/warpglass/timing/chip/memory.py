@@ -7,19 +7,9 @@ from __future__ import annotations
 
 import math
 
+from warpglass.timing.chip import state
 from warpglass.timing.chip.l2 import STAGES
-from warpglass.timing.chip.state import (
-    BUCKETS,
-    COPY_UNIT,
-    DRAM,
-    L1_WAYS,
-    L2_READS,
-    L2_WRITES,
-    NEVER,
-    TMA_UNIT,
-    Machine,
-    note_span,
-)
+from warpglass.timing.chip.state import BUCKETS, L1_WAYS, NEVER, Machine, note_span
 from warpglass.timing.jit import GOLDEN_RATIO, Row, count_bits, scramble
 from warpglass.timing.native.roles import Role
 from warpglass.timing.trace.records import HOP, LINE_BYTES, LOCAL_LINE, SECTOR_BYTES
@@ -56,7 +46,7 @@ def _pay_dram(machine: Machine, sm: Row, stands_for: float, time: float) -> None
     totals, cycles = machine.totals[0], sm.dram_owed * stands_for * machine.figures[0].dram
     if not cycles:
         return
-    sm.dram, sm.dram_owed = max(sm.dram, _book(machine, DRAM, time, cycles)), 0.0
+    sm.dram, sm.dram_owed = max(sm.dram, _book(machine, state.DRAM, time, cycles)), 0.0
     if time > totals.dram_seen:
         totals.dram_load *= math.exp((totals.dram_seen - time) / _LOAD_WINDOW)
         totals.dram_seen = time
@@ -84,16 +74,15 @@ def _read_l2(machine: Machine, warp: Row, line: int, sectors: int, rate: Row, dr
     """
     figures, sm, totals = machine.figures[0], machine.sms[warp.sm], machine.totals[0]
     stands_for, size = machine.groups[warp.group].stands_for, sectors * SECTOR_BYTES
-    merged = (
-        rate.merged * machine.slots[warp.slot].merging * (1 if size == LINE_BYTES else figures.merging_partial_share)
-    )
+    merged = rate.merged * machine.slots[warp.slot].merging
+    merged *= 1 if size == LINE_BYTES else figures.merging_partial_share
     totals.l2_read += size
     totals.l2_merged += size * merged
     requests = 1 - merged + rate.crossed * figures.l2_crossing_cost
     cost = max(size * (1 - merged), requests * figures.l2_read_request_bytes) * figures.l2_read
     cost += sm.dram_owed * figures.l2_fill
     sm.read_port = max(sm.read_port, time) + max(size, figures.sm_read_request_bytes) * figures.read_port
-    sm.l2 = max(sm.l2, _book(machine, L2_READS, time, cost * stands_for))
+    sm.l2 = max(sm.l2, _book(machine, state.L2_READS, time, cost * stands_for))
     _pay_dram(machine, sm, stands_for, time)
     if draw >= 0:
         is_far, is_slow = draw < 2 * rate.crossed and scramble(line) & 1 == 1, draw < rate.slow_if_sent
@@ -111,8 +100,8 @@ def _send(machine: Machine, warp: Row, size: float, header: float, time: float) 
     cycles = (size + header) * stands_for * figures.l2_write
     sm.write_port = max(sm.write_port, time) + (size + header) * figures.write_port
     tags = figures.l2_read_request_bytes * (1 + figures.l2_crossing_cost / 2) * figures.l2_read
-    _book(machine, L2_READS, time, max(size * figures.l2_write * figures.l2_write_share, tags) * stands_for)
-    sm.sent = max(sm.sent, sm.write_port, _book(machine, L2_WRITES, time, cycles))
+    _book(machine, state.L2_READS, time, max(size * figures.l2_write * figures.l2_write_share, tags) * stands_for)
+    sm.sent = max(sm.sent, sm.write_port, _book(machine, state.L2_WRITES, time, cycles))
     return float(sm.sent)
 
 
@@ -312,9 +301,8 @@ def access(machine: Machine, warp: Row, step: Row, record: Row, time: float) -> 
             cycles = max(instruction.bank_cycles, (end - first) * sm.line_cycles, lookup)
             done = max(done, occupy_banks(machine, sm, time, cycles))
         if instruction.retries and instruction.role == Role.ATOMIC:  # Lanes that share a word take turns.
-            warp.trips = warp.trips or -(
-                -count_bits(record.lanes) * _WORD_BYTES // (max(record.detail, 1) * SECTOR_BYTES)
-            )
+            words = max(record.detail, 1) * SECTOR_BYTES // _WORD_BYTES
+            warp.trips = warp.trips or -(-count_bits(record.lanes) // words)
         if record.hops:
             done = _chain(machine, warp, record, time, done)
         if instruction.role == Role.ATOMIC and instruction.writes >= SCOREBOARDS:  # No load waits behind a reduction.
@@ -323,7 +311,7 @@ def access(machine: Machine, warp: Row, step: Row, record: Row, time: float) -> 
             done = warp.loaded = max(done, warp.loaded)
     if instruction.role == Role.COPY:
         warp.copied = max(warp.copied, done)
-        note_span(machine, warp.sm, COPY_UNIT, step.instruction, time, done)
+        note_span(machine, warp.sm, state.COPY_UNIT, step.instruction, time, done)
     return start, done
 
 
@@ -364,5 +352,5 @@ def bulk(machine: Machine, warp: Row, step: Row, record: Row, time: float) -> tu
     totals.shared_read += record.shared_bytes * stores
     totals.shared_written += record.shared_bytes * (not stores)
     warp.bulk_done = max(warp.bulk_done, done * stores)
-    note_span(machine, warp.sm, TMA_UNIT, step.instruction, start, done)
+    note_span(machine, warp.sm, state.TMA_UNIT, step.instruction, start, done)
     return start, done

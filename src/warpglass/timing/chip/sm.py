@@ -5,15 +5,157 @@ from __future__ import annotations
 import numpy as np
 
 from warpglass.engine.native.state import BARRIERS
-from warpglass.timing.chip import memory, readiness, state, tcgen05
-from warpglass.timing.chip.state import GMMA_SCOREBOARD, HISTORY, NEVER, TENSOR_UNIT, Machine, note_span
+from warpglass.isa.machine import LANES
+from warpglass.timing.chip import memory, state, tcgen05
+from warpglass.timing.chip.state import CODE_LINE, GMMA_SCOREBOARD, HISTORY, NEVER, TENSOR_UNIT, Machine, note_span
 from warpglass.timing.code.opcodes import BANKS, Kind, Pipe
 from warpglass.timing.jit import GOLDEN_RATIO, Row, scramble
 from warpglass.timing.native.roles import Role
 from warpglass.toolchain.sass import SCOREBOARDS
 
-_MIO, _LG = Pipe.MIO.value, Pipe.LG.value
+_CLUSTER_BARRIER = ~64
+_PREFETCHED_LINES = 4
 _SPAN_CYCLES = 32
+
+
+def _no_sooner(warp: Row, time: float, reason: int) -> None:
+    if time > warp.ready:
+        warp.ready, warp.reason = time, reason
+
+
+def _await_phases(machine: Machine, warp: Row, record: Row) -> None:
+    for item in machine.items[record.first : record.first + record.items]:
+        if item < 0:
+            phase = machine.phases[~item]
+            if phase.awaited > 0:
+                warp.blocked_by = ~item
+            _no_sooner(warp, NEVER if phase.awaited > 0 else phase.time, state.AT_MBARRIER)
+
+
+def _await_code(machine: Machine, warp: Row, instruction: int) -> None:
+    """Code comes a line at a time, a few lines ahead of the first warp that needs it, and pushes out the oldest."""
+    figures, sm = machine.figures[0], machine.sms[warp.sm]
+    code, line = machine.code[warp.sm], instruction // CODE_LINE
+    last, oldest = min(line + _PREFETCHED_LINES, len(code) - 1), 0
+    if sm.fetches > figures.code_lines:
+        luck = 1 + (line // _PREFETCHED_LINES * GOLDEN_RATIO % 1) / 2  # Some lines outlast their turn.
+        oldest = max(sm.fetches - int(figures.code_lines * luck), 0)
+    if code[last].fetch <= oldest or code[line].fetch <= oldest:
+        for ahead in code[line : last + 1]:
+            if ahead.fetch <= oldest:
+                is_first = ahead.fetch == 0
+                latency = figures.fetch_cycles * _PREFETCHED_LINES if is_first else figures.code_refetch_latency
+                sm.fetch = max(sm.fetch, warp.stalled_until) + figures.code_refetch_cycles * (not is_first)
+                sm.fetches += 1
+                ahead.fetch, ahead.arrival = sm.fetches, sm.fetch + latency
+    _no_sooner(warp, code[line].arrival, state.NO_INSTRUCTION)
+
+
+def _prepare(machine: Machine, warp: Row) -> None:
+    """Works out `ready` for the warp's next step, and has its scheduler look again by then."""
+    step = machine.steps[warp.at]
+    instruction = machine.instructions[step.instruction]
+    warp.pipe, warp.ready, warp.reason = instruction.pipe, warp.stalled_until, state.FIXED_WAIT
+    _no_sooner(warp, warp.held_until, warp.hold_reason)
+    _await_code(machine, warp, step.instruction)
+    if instruction.awaits:
+        for scoreboard in range(SCOREBOARDS):
+            if instruction.awaits >> scoreboard & 1:
+                _no_sooner(warp, warp.clear[scoreboard], warp.causes[scoreboard])
+    if instruction.kind == Kind.DEPBAR:
+        last = warp.counts[instruction.scoreboard] - 1 - instruction.operand
+        if last >= 0 and instruction.operand < HISTORY:
+            time = warp.history[instruction.scoreboard * HISTORY + last % HISTORY]
+            _no_sooner(warp, time, warp.causes[instruction.scoreboard])
+    elif instruction.kind == Kind.BARRIER:  # It queues behind all but the last of the warp's products.
+        _no_sooner(warp, warp.multiplied - machine.figures[0].barrier_lead, state.AT_GMMA)
+    elif instruction.kind == Kind.WAIT and step.record >= 0:
+        _await_phases(machine, warp, machine.records[warp.records + step.record])
+    elif instruction.kind == Kind.CLUSTER_WAIT:
+        slot = machine.slots[warp.slot]
+        if warp.cluster_arrivals > slot.generation:
+            warp.blocked_by = _CLUSTER_BARRIER
+        _no_sooner(warp, NEVER if warp.blocked_by else slot.released, state.AT_BARRIER)
+    wake = max(warp.ready, machine.schedulers[warp.scheduler].free)
+    machine.wakes[warp.scheduler] = min(machine.wakes[warp.scheduler], wake)
+
+
+def _hold(warp: Row, scoreboard: int, time: float, cause: int) -> None:
+    if time >= warp.clear[scoreboard]:
+        warp.clear[scoreboard], warp.causes[scoreboard] = time, cause
+    warp.history[scoreboard * HISTORY + warp.counts[scoreboard] % HISTORY] = warp.clear[scoreboard]
+    warp.counts[scoreboard] += 1
+
+
+def _release(machine: Machine, first: int, count: int, barrier: int, time: float) -> None:
+    """Lets go those of some warps that this barrier or phase blocks."""
+    for warp in machine.warps[first : first + count]:
+        if warp.blocked_by == barrier and warp.at < warp.end:
+            warp.blocked_by = 0
+            warp.held_until, warp.hold_reason = time, state.AT_MBARRIER if barrier > 0 else state.AT_BARRIER
+            _prepare(machine, warp)
+
+
+def _settle_barrier(machine: Machine, block_number: int, name: int, time: float) -> bool:
+    """Whether a block's barrier is complete, and so opens."""
+    figures, block = machine.figures[0], machine.blocks[block_number]
+    if block.arrived[name] == 0 or block.arrived[name] < min(block.expected[name] or block.live, block.live):
+        return False
+    block.arrived[name] = 0
+    _release(machine, block_number * figures.warps, figures.warps, ~name, time + figures.barrier_latency)
+    return True
+
+
+def _arrive_at_barrier(machine: Machine, warp: Row, instruction: Row, detail: int, time: float) -> None:
+    figures, block, name = machine.figures[0], machine.blocks[warp.block], detail & 15
+    block.arrived[name] += 1
+    block.expected[name] = (detail >> 8) // LANES
+    sm = machine.sms[warp.sm]  # Its barriers take one arrival at a time; their latency counts the first few.
+    sm.barrier = max(sm.barrier, time) + figures.barrier_warp_cycles
+    time = max(time, sm.barrier - figures.schedulers * figures.barrier_warp_cycles)
+    is_open = _settle_barrier(machine, warp.block, name, time)
+    if not instruction.flag:
+        warp.blocked_by = 0 if is_open else ~name
+        warp.held_until, warp.hold_reason = time + figures.barrier_latency if is_open else NEVER, state.AT_BARRIER
+
+
+def _settle_cluster(machine: Machine, slot_number: int, time: float) -> None:
+    figures, slot = machine.figures[0], machine.slots[slot_number]
+    if slot.arrived and slot.arrived >= slot.live:
+        slot.arrived, slot.generation, slot.released = 0, slot.generation + 1, time + figures.cluster_latency
+        count = figures.blocks * figures.warps
+        _release(machine, slot_number * count, count, _CLUSTER_BARRIER, slot.released)
+
+
+def _update_phases(machine: Machine, warp: Row, record: Row, time: float) -> None:
+    count = machine.figures[0].blocks * machine.figures[0].warps
+    for item in machine.items[record.first : record.first + record.items]:
+        if item < 0:
+            phase = machine.phases[~item]
+            phase.awaited, phase.time = phase.awaited - 1, max(phase.time, time)
+            if phase.awaited == 0:
+                _release(machine, warp.slot * count, count, ~item, phase.time)
+
+
+def _force_release(machine: Machine, group: int, time: float) -> bool:
+    """A trace that was cut short can lack an arrival. Lets the longest waiter go, and gives whether there was one."""
+    oldest, per_group = -1, len(machine.warps) // len(machine.groups)
+    for index in range(group * per_group, (group + 1) * per_group):
+        warp = machine.warps[index]
+        if warp.blocked_by and warp.at < warp.end and (oldest < 0 or warp.issued < machine.warps[oldest].issued):
+            oldest = index
+    if oldest < 0:
+        return False
+    warp = machine.warps[oldest]
+    if warp.blocked_by > 0:
+        machine.phases[warp.blocked_by].awaited = 0
+    elif warp.blocked_by == _CLUSTER_BARRIER:
+        machine.slots[warp.slot].arrived, machine.slots[warp.slot].generation = 0, warp.cluster_arrivals
+    else:
+        machine.blocks[warp.block].arrived[~warp.blocked_by] = 0
+    count = machine.figures[0].warps * (1 if _CLUSTER_BARRIER < warp.blocked_by < 0 else machine.figures[0].blocks)
+    _release(machine, oldest // count * count, count, warp.blocked_by, time)
+    return True
 
 
 def _start_cluster(machine: Machine, slot_number: int, time: float) -> None:
@@ -40,13 +182,13 @@ def _start_cluster(machine: Machine, slot_number: int, time: float) -> None:
         block.arrived[:] = 0
     for index in range(count):
         warp = machine.warps[slot_number * count + index]
-        warp.number = slot.cluster * count + index
+        warp.cluster, warp.number = slot.cluster, slot.cluster * count + index
         stream = machine.streams[warp.number]
         warp.at, warp.end, warp.records = stream.first, stream.end, stream.records
         warp.issued, warp.stalled_until, warp.held_until = time - 1, time, 0.0
         warp.blocked_by = warp.cluster_arrivals = warp.omitted = 0
         warp.counts[:] = 0
-        readiness.prepare(machine, warp)
+        _prepare(machine, warp)
 
 
 def _exit(machine: Machine, warp: Row, instruction: int, time: float) -> None:
@@ -61,8 +203,8 @@ def _exit(machine: Machine, warp: Row, instruction: int, time: float) -> None:
     machine.blocks[warp.block].live -= 1
     slot.live -= 1
     for name in range(BARRIERS):
-        readiness.settle_barrier(machine, warp.block, name, time)
-    readiness.settle_cluster(machine, warp.slot, time)
+        _settle_barrier(machine, warp.block, name, time)
+    _settle_cluster(machine, warp.slot, time)
     if slot.live == 0:
         machine.clusters[slot.cluster].end, group.end, group.live = slot.end, max(group.end, slot.end), group.live - 1
         totals.end = max(totals.end, slot.end)
@@ -109,7 +251,7 @@ def _multiply(machine: Machine, warp: Row, step: Row, time: float) -> None:
     warp.held_until, warp.hold_reason = room, state.AT_GMMA
     warp.multiplied = scheduler.tensor_free + machine.figures[0].gmma_latency
     if instruction.flag:
-        readiness.hold(warp, GMMA_SCOREBOARD, warp.multiplied, state.AT_GMMA)
+        _hold(warp, GMMA_SCOREBOARD, warp.multiplied, state.AT_GMMA)
     if warp.scheduler == 0:
         note_span(machine, warp.sm, TENSOR_UNIT, step.instruction, start, scheduler.tensor_free)
 
@@ -127,13 +269,13 @@ def _queued(machine: Machine, warp: Row, step: Row, time: float) -> tuple[float,
         return memory.access(machine, warp, step, record, time)
     if step.record >= 0 and instruction.kind == Kind.BULK and step.part == 0:
         start, done = memory.bulk(machine, warp, step, record, time)
-        readiness.update_phases(machine, warp, record, done)
+        _update_phases(machine, warp, record, done)
         return time, start + instruction.latency
     through = memory.occupy_banks(machine, sm, time, instruction.bank_cycles)
     if step.record >= 0 and instruction.kind == Kind.ARRIVE and step.part == 0:
         arrival = through + figures.mbarrier_latency + figures.remote_latency * record.detail
         arrival = max(arrival, warp.multiplied * instruction.awaits_products)
-        readiness.update_phases(machine, warp, record, max(arrival, warp.copied * instruction.flag))
+        _update_phases(machine, warp, record, max(arrival, warp.copied * instruction.flag))
     return through - instruction.bank_cycles, through + instruction.latency
 
 
@@ -143,11 +285,11 @@ def _synchronise(machine: Machine, warp: Row, step: Row, time: float) -> float:
     if instruction.kind == Kind.BARRIER and step.record >= 0:
         record = machine.records[warp.records + step.record]
         if record.lanes and step.part == 0:
-            readiness.arrive_at_barrier(machine, warp, instruction, record.detail, time)
+            _arrive_at_barrier(machine, warp, instruction, record.detail, time)
     elif instruction.kind == Kind.CLUSTER_ARRIVE:
         warp.cluster_arrivals += 1
         machine.slots[warp.slot].arrived += 1
-        readiness.settle_cluster(machine, warp.slot, time)
+        _settle_cluster(machine, warp.slot, time)
     elif instruction.kind == Kind.FENCE:
         sm = machine.sms[warp.sm]
         until = max(time, sm.data) + figures.shared_latency
@@ -210,9 +352,9 @@ def _issue(machine: Machine, warp: Row, time: float) -> None:
     stall = max(instruction.stall, 1)
     if time < scheduler.tensor_free:  # The fraction of a cycle is rounded now up and now down.
         stall += int(stall * figures.gmma_stall_share + warp.at * GOLDEN_RATIO % 1)
-    if instruction.pipe >= _MIO:
+    if instruction.pipe >= Pipe.MIO:
         start, done = _queued(machine, warp, step, time)
-        queue = instruction.pipe - _MIO
+        queue = instruction.pipe - Pipe.MIO
         scheduler.queues[queue * HISTORY + scheduler.queued[queue] % figures.memory_queue] = start
         scheduler.queued[queue] += 1
         room = scheduler.queues[queue * HISTORY + scheduler.queued[queue] % figures.memory_queue]
@@ -224,10 +366,10 @@ def _issue(machine: Machine, warp: Row, time: float) -> None:
     if step.record >= 0:
         machine.reached[warp.records + step.record, 0], machine.reached[warp.records + step.record, 1] = time, done
     if instruction.writes < SCOREBOARDS:
-        readiness.hold(warp, instruction.writes, done, cause)
+        _hold(warp, instruction.writes, done, cause)
     if instruction.reads < SCOREBOARDS:
         is_whole = instruction.kind in (Kind.BULK, Kind.BULK_COMMIT) or instruction.role == Role.BARRIER
-        readiness.hold(warp, instruction.reads, done if is_whole else read, cause)
+        _hold(warp, instruction.reads, done if is_whole else read, cause)
     warp.at, warp.issued, warp.stalled_until = warp.at + 1, time, time + stall
     if warp.at == warp.end:
         _exit(machine, warp, step.instruction, time)
@@ -235,53 +377,51 @@ def _issue(machine: Machine, warp: Row, time: float) -> None:
     resolving = _resolving(figures, instruction, step, machine.steps[warp.at])
     if resolving and warp.held_until < warp.stalled_until:
         warp.held_until, warp.hold_reason = warp.stalled_until + resolving, state.BRANCHING
-    readiness.prepare(machine, warp)
+    _prepare(machine, warp)
 
 
-def _read_registers(machine: Machine, scheduler: Row, warp: Row, may_reuse: bool, time: float) -> float:
-    """Each bank gives one operand a cycle. Gives when the last has been read."""
-    reads, last = machine.instructions[machine.steps[warp.at].instruction].register_reads, time
-    for bank in range(BANKS):
-        scheduler.register_banks[bank] = max(scheduler.register_banks[bank], time) + reads[BANKS * may_reuse + bank]
-        last = max(last, scheduler.register_banks[bank])
-    return last
+def _choose_warp(machine: Machine, number: int, time: float) -> int:
+    """Greedy, then oldest: a scheduler stays with one warp for as long as it can issue.
 
-
-def _is_before(machine: Machine, warp: Row, other: Row) -> bool:
-    """Warps take turns, but those of an older block have a head start."""
-    own, others = machine.slots[warp.slot].cluster, machine.slots[other.slot].cluster
-    return bool(warp.issued + machine.figures[0].head_start * ((own > others) - (own < others)) < other.issued)
+    Then warps take turns, but those of an older block have a head start. If none can issue, it sleeps and gives -1.
+    """
+    scheduler, eligible, count, soonest = machine.schedulers[number], machine.eligible, 0, NEVER
+    last = machine.warps[scheduler.last]
+    if last.scheduler == number and max(last.ready, scheduler.pipes[last.pipe]) <= time:
+        return int(scheduler.last)
+    for index in machine.members[number, : scheduler.members]:  # It has no branch, since the host would mispredict it.
+        ready = max(machine.warps[index].ready, scheduler.pipes[machine.warps[index].pipe])
+        eligible[count], count, soonest = index, count + (ready <= time), min(soonest, ready)
+    if not count:
+        machine.wakes[number] = np.ceil(soonest)
+        return -1
+    chosen = eligible[0]
+    for index in eligible[1:count]:
+        warp, other = machine.warps[index], machine.warps[chosen]
+        head_start = machine.figures[0].head_start * ((warp.cluster > other.cluster) - (warp.cluster < other.cluster))
+        chosen += (index - chosen) * (warp.issued + head_start < other.issued)
+    return int(chosen)
 
 
 def _take_turn(machine: Machine, number: int, time: float) -> None:
-    """A scheduler stays with one warp for as long as it can issue, and then takes the first in order that can."""
-    scheduler, chosen, soonest = machine.schedulers[number], -1, NEVER
-    for index in machine.members[number, : scheduler.members]:
-        warp = machine.warps[index]
-        ready = max(warp.ready, scheduler.pipes[warp.pipe])
-        if ready > time:
-            soonest = min(soonest, ready)
-        elif index == scheduler.last:
-            chosen = index
-            break
-        elif chosen < 0 or _is_before(machine, warp, machine.warps[chosen]):
-            chosen = index
+    chosen = _choose_warp(machine, number, time)
     if chosen < 0:
-        machine.wakes[number] = np.ceil(soonest)
-    else:
-        scheduler.owed += machine.figures[0].wgmma_issue_cycles * (time < scheduler.tensor_free)
-        written = machine.instructions[machine.steps[machine.warps[chosen].at].instruction].result_registers
-        scheduler.owed += machine.figures[0].load_register_cycles * written
-        lost = np.floor(scheduler.owed)
-        scheduler.owed -= lost
-        backlog = _read_registers(machine, scheduler, machine.warps[chosen], chosen == scheduler.last, time)
-        # Only a run of FP32 instructions from one warp has its operands buffered.
-        slack = machine.figures[0].operand_slack * (
-            chosen == scheduler.last and machine.warps[chosen].pipe == Pipe.FP32
-        )
-        machine.wakes[number] = scheduler.free = max(time + 1 + lost, backlog - slack)
-        scheduler.last = chosen
-        _issue(machine, machine.warps[chosen], time)
+        return
+    figures, scheduler, warp = machine.figures[0], machine.schedulers[number], machine.warps[chosen]
+    instruction, is_same = machine.instructions[machine.steps[warp.at].instruction], chosen == scheduler.last
+    scheduler.owed += figures.wgmma_issue_cycles * (time < scheduler.tensor_free)
+    scheduler.owed += figures.load_register_cycles * instruction.result_registers
+    lost, read = np.floor(scheduler.owed), time
+    scheduler.owed -= lost
+    for bank in range(BANKS):  # Each gives one operand a cycle.
+        reads = instruction.register_reads[BANKS * is_same + bank]
+        scheduler.register_banks[bank] = max(scheduler.register_banks[bank], time) + reads
+        read = max(read, scheduler.register_banks[bank])
+    # Only a run of FP32 instructions from one warp has its operands buffered.
+    slack = figures.operand_slack * (is_same and warp.pipe == Pipe.FP32)
+    machine.wakes[number] = scheduler.free = max(time + 1 + lost, read - slack)
+    scheduler.last = chosen
+    _issue(machine, warp, time)
 
 
 def _advance(machine: Machine, group: int, until: float) -> tuple[float, int]:
@@ -289,16 +429,15 @@ def _advance(machine: Machine, group: int, until: float) -> tuple[float, int]:
     count = machine.figures[0].blocks * machine.figures[0].schedulers
     first, turns = group * count, 0
     while machine.groups[group].live:
-        number = first
+        number, wake = first, machine.wakes[first]
         for other in range(first + 1, first + count):
-            if machine.wakes[other] < machine.wakes[number]:
-                number = other
-        if machine.wakes[number] < until:
-            _take_turn(machine, number, np.ceil(machine.wakes[number]))
+            number, wake = number + (other - number) * (machine.wakes[other] < wake), min(wake, machine.wakes[other])
+        if wake < until:
+            _take_turn(machine, number, np.ceil(wake))
             turns += 1
-        elif machine.wakes[number] < NEVER:
-            return float(machine.wakes[number]), turns
-        elif not readiness.force(machine, group, machine.totals[0].now):
+        elif wake < NEVER:
+            return float(wake), turns
+        elif not _force_release(machine, group, machine.totals[0].now):
             break
     return NEVER, turns
 

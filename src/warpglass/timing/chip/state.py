@@ -12,11 +12,9 @@ import numpy as np
 
 from warpglass.engine.native.state import BARRIERS
 from warpglass.timing.code.opcodes import BANKS, Pipe
-from warpglass.timing.jit import Array, each, layout
+from warpglass.timing.jit import Array, each, f8, i4, i8, layout
 from warpglass.timing.result import STALL_REASONS
 from warpglass.toolchain.sass import SCOREBOARDS
-
-i4, i8, f8 = np.int32, np.int64, np.float64
 
 NEVER = 1e30
 GMMA_SCOREBOARD = SCOREBOARDS
@@ -48,6 +46,7 @@ CALENDARS = L2_READS, L2_WRITES, DRAM = range(3)
 
 INSTRUCTION = layout(
     **each(i4, "kind pipe role stall writes reads awaits is_bound"),
+    **each(np.bool_, "is_product is_local"),  # an mma or a wgmma; an access of local memory
     reason=i4,  # for waiting on its scoreboards
     scoreboard=i4,  # that a DEPBAR watches
     operand=i4,  # a DEPBAR's count, a spill's first word, or a retry loop's length
@@ -75,12 +74,14 @@ USAGE = layout(
 )
 
 WARP = layout(
-    **each(i8, "at end records group slot block sm scheduler pipe reason hold_reason cluster_arrivals"),
+    ready=f8,  # These come first, so that its scheduler finds them in one line of the host's cache.
+    issued=f8,
+    **each(i8, "pipe cluster at end records group slot block sm scheduler reason hold_reason cluster_arrivals"),
     number=i8,  # among all that are simulated; older warps have lower ones
     blocked_by=i8,  # a phase, or the complement of a barrier
     trips=i8,  # that a retry loop still takes
     omitted=f8,  # the cycles that its omitted trips of loops would have taken
-    **each(f8, "issued stalled_until held_until ready"),
+    **each(f8, "stalled_until held_until"),
     **each(f8, "loaded stored accepted copied bulk_done multiplied"),  # the last of each kind; the L2 accepts stores
     clear=(f8, SCOREBOARDS + 1),
     **each((i8, SCOREBOARDS + 1), "causes counts"),
@@ -145,6 +146,7 @@ class Machine(NamedTuple):
     schedulers: Array
     wakes: Array  # when each scheduler next has something to look at
     members: Array  # each scheduler's warps
+    eligible: Array  # room for those of one scheduler that can issue
     blocks: Array
     slots: Array
     sms: Array

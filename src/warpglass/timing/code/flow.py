@@ -61,11 +61,8 @@ def with_lines_of_waits(listing: Listing) -> Listing:
             tried = index
         elif sass.mnemonic in _JUMPS and tried is not None:
             loop = min(_targets(listing, sass), default=0)
-            if (
-                index < loop < len(code) - 1
-                and code[loop].opcode == code[tried].opcode
-                and loop in _targets(listing, code[loop + 1])
-            ):
+            retries = index < loop < len(code) - 1 and code[loop].opcode == code[tried].opcode
+            if retries and loop in _targets(listing, code[loop + 1]):
                 code[tried] = replace(code[tried], line=code[loop].line)
                 code[index] = replace(sass, line=code[loop + 1].line)
             tried = None
@@ -78,9 +75,7 @@ def _is_never_taken(listing: Listing, index: int) -> bool:
     The trips of a retry loop are timed with its atomic.
     """
     sass = listing.instructions[index]
-    if sass.opcode.startswith("BRA.DIV"):
-        return True
-    if retry_loop(listing, index):
+    if sass.opcode.startswith("BRA.DIV") or retry_loop(listing, index):
         return True
     following = listing.instructions[index + 1 : index + 7]
     return bool(sass.guard) and any(other.line == sass.line and "UCGABAR" in other.opcode for other in following)

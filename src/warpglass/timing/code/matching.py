@@ -77,11 +77,8 @@ def _copies(segment: Segment, found: list[Sass]) -> int:
     for (line, _), count in repeats.items():
         by_line[line] = min(count, by_line[line] or count)
     ops_on = Counter(op.instruction.line for op in segment.ops if op.mnemonic != "bra")
-    ratios = (
-        [statistics.median_high(count / ops_on[line] for line, count in by_line.items() if ops_on[line])]
-        if (any(ops_on[line] for line in by_line))
-        else []
-    )
+    counts = [count / ops_on[line] for line, count in by_line.items() if ops_on[line]]
+    ratios = [statistics.median_high(counts)] if counts else []
     atomics = {op.instruction.line for op in segment.ops if role_of(op.form) is Role.ATOMIC}  # may start with a load
     for role, mnemonics in ((Role.LOAD, ("ld", "ldmatrix")), (Role.STORE, ("st", "stmatrix"))):
         accesses = [sass for sass in found if opcode_of(sass).role is role and opcode_of(sass).space != "local"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from enum import IntEnum
+from functools import cache
 from typing import NamedTuple
 
 from warpglass.isa.machine import LANES, WARPGROUP_WARPS
@@ -123,8 +124,13 @@ _INDEXED_CONSTANT = re.compile(r"c\[0x[1-9a-f]\w*\]\[R\d")
 def opcode_of(sass: Sass) -> Opcode:
     if sass.mnemonic == "LDC" and _INDEXED_CONSTANT.search(sass.operands):
         return Opcode(Kind.CONSTANT, Pipe.NONE, Role.CONSTANT)
-    unknown = Opcode(pipe=Pipe.UNIFORM) if sass.opcode.startswith("U") else Opcode()
-    return _OPCODES.get(".".join(sass.opcode.split(".")[:2])) or _OPCODES.get(sass.mnemonic, unknown)
+    return _named(sass.opcode)
+
+
+@cache
+def _named(opcode: str) -> Opcode:
+    parts, unknown = opcode.split("."), Opcode(pipe=Pipe.UNIFORM) if opcode.startswith("U") else Opcode()
+    return _OPCODES.get(".".join(parts[:2])) or _OPCODES.get(parts[0], unknown)
 
 
 def access_bytes(sass: Sass) -> int:

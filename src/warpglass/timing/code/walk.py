@@ -12,14 +12,14 @@ import numpy as np
 
 from warpglass.isa.machine import ALL_LANES
 from warpglass.timing.code.matching import Matching
-from warpglass.timing.jit import Array, layout
+from warpglass.timing.jit import Array, concatenated, i4, i8, layout
 from warpglass.timing.native.roles import Role
 from warpglass.timing.trace.tracer import Detail
 
 NO_RECORD = -1  # the instruction is predicated off, or stands for no PTX access
 # One instruction of a warp. `record` counts from the warp's first. It stands for `weight` executions.
-STEP = layout(instruction=np.int32, record=np.int32, part=np.int16, parts=np.int16, lanes=np.int32, weight=np.float32)
-STREAM = layout(first=np.int64, end=np.int64, records=np.int64)  # a warp's steps, and its first record
+STEP = layout(instruction=i4, record=i4, part=np.int16, parts=np.int16, lanes=i4, weight=np.float32)
+STREAM = layout(first=i8, end=i8, records=i8)  # a warp's steps, and its first record
 
 _LOOKAHEAD = 256
 _LANDMARK_WEIGHT = 2
@@ -165,22 +165,22 @@ class Walker:
 
     def streams(self, detail: Detail) -> Streams:
         table, warps = self._matching.sites.table, len(detail.instructions)
-        records = _without_spins(detail.records.take(np.argsort(detail.records["warp"], kind="stable")), table)
+        records = _without_spins(detail.records, table)
         bounds = np.searchsorted(records["warp"], np.arange(warps + 1)).tolist()
         sites = np.ascontiguousarray(records["site"])
         is_control = table["role"][sites] == Role.CONTROL
         lanes = np.where(is_control, records["lanes"], 0).astype(np.uint32)
         weights, share = _weigh(records, table["offset"][sites] * is_control, table["loop"][sites], detail)
-        known: dict[tuple[bytes, ...], tuple[int, int]] = {}
-        streams, parts, total = [], [np.zeros(0, STEP)], 0
+        paths = np.column_stack([sites, lanes.view(np.int32), weights.view(np.int32)])
+        known: dict[bytes, tuple[int, int]] = {}
+        streams, parts, total = [], list[Array](), 0
         for first, end in pairwise(bounds):
-            own = sites[first:end], lanes[first:end], weights[first:end]
-            if (key := tuple(each.tobytes() for each in own)) not in known:
-                parts.append(self._steps(*own))
+            if (key := paths[first:end].tobytes()) not in known:
+                parts.append(self._steps(sites[first:end], lanes[first:end], weights[first:end]))
                 known[key] = total, total + len(parts[-1])
                 total += len(parts[-1])
             streams.append((*known[key], first))
-        return Streams(np.array(streams, STREAM), np.concatenate(parts).astype(STEP), records, share)
+        return Streams(np.array(streams, STREAM), concatenated(parts), records, share)
 
     def _steps(self, sites: Array, lanes: Array, weights: Array) -> Array:
         ends = np.flatnonzero(lanes)

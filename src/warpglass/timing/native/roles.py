@@ -24,6 +24,7 @@ class Role(IntEnum):
     CONSTANT = 12
 
 
+ACCESSES = (Role.LOAD, Role.STORE, Role.ATOMIC, Role.COPY, Role.BULK)
 _BY_PREFIX = {
     Role.NONE: "ld.param st.param bar.warp barrier.cluster cp.async.commit_group cp.async.wait_group "
     "cp.async.wait_all cp.async.bulk.commit_group cp.async.bulk.wait_group cp.async.bulk.prefetch "

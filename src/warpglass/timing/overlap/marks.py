@@ -19,14 +19,13 @@ from warpglass.engine.native.state import SHARED_WINDOW, SPACES
 from warpglass.engine.program.ops import Op
 from warpglass.isa.events import Event
 from warpglass.isa.registry import Form
-from warpglass.timing.native.roles import Role, role_of
+from warpglass.timing.native.roles import ACCESSES, Role, role_of
 from warpglass.timing.trace.records import LINE_BYTES, SECTOR_BYTES
 from warpglass.timing.trace.sites import Sites
 
 _FLAT_SPACES = (SPACES.index("generic"), SPACES.index("global"))
 
 Key: TypeAlias = tuple[int, str]  # names an instruction in any lowering of its kernel
-_ACCESSES = (Role.LOAD, Role.STORE, Role.ATOMIC, Role.COPY, Role.BULK)
 
 
 def may_signal(form: Form) -> bool:
@@ -44,7 +43,7 @@ class SignalHandler(RecordingHandler):
         form = self.variant.form
         role = role_of(form)
         is_local = role is not Role.BULK and role is not Role.COPY and form.get("space").startswith(("shared", "local"))
-        is_kept = role is Role.GRID or (role in _ACCESSES and not is_local and self._is_marked(form))
+        is_kept = role is Role.GRID or (role in ACCESSES and not is_local and self._is_marked(form))
         if event is Event.FENCE or (is_kept and event in (Event.EXECUTE, Event.ACCESS, Event.RANGE)):
             super().record(event, lanes, detail, *payload)
 
@@ -93,11 +92,11 @@ class Mark:
     order: int = 0  # among all marks of the run
 
 
-class Homes:
+class AddressMap:
     """Which GPU holds an address."""
 
-    def __init__(self, homes: Mapping[Allocation, int]) -> None:
-        self._spans = sorted((*allocation.own_range, home) for allocation, home in homes.items())
+    def __init__(self, owners: Mapping[Allocation, int]) -> None:
+        self._spans = sorted((*allocation.own_range, owner) for allocation, owner in owners.items())
         self._starts = [start for start, _, _ in self._spans]
 
     def __bool__(self) -> bool:
@@ -126,10 +125,10 @@ class _Cluster:
 class Marker(Observer):
     """Of one launch. Every launch of the run numbers its marks from one `order`, as things happen."""
 
-    def __init__(self, number: int, gpu: int, homes: Homes, order: Iterator[int]) -> None:
-        self.machine = TrafficHandler if homes else SignalHandler
+    def __init__(self, number: int, gpu: int, owners: AddressMap, order: Iterator[int]) -> None:
+        self.machine = TrafficHandler if owners else SignalHandler
         self.clusters: dict[int, list[Mark]] = defaultdict(list)
-        self._number, self._gpu, self._homes, self._order = number, gpu, homes, order
+        self._number, self._gpu, self._owners, self._order = number, gpu, owners, order
         self._running: dict[Resident, _Cluster] = {}
 
     def begin(self, launch: Launch) -> None:
@@ -192,7 +191,7 @@ class Marker(Observer):
             mark.order = next(self._order)
 
     def _remote(self, ranges: list[Range]) -> dict[int, Traffic]:
-        by_home: dict[int, list[Range]] = defaultdict(list)
-        for each in ranges if self._homes else ():
-            by_home[self._homes.of(each[0], self._gpu)].append(each)
-        return {home: _traffic(union(found)) for home, found in by_home.items() if home != self._gpu}
+        by_owner: dict[int, list[Range]] = defaultdict(list)
+        for each in ranges if self._owners else ():
+            by_owner[self._owners.of(each[0], self._gpu)].append(each)
+        return {owner: _traffic(union(found)) for owner, found in by_owner.items() if owner != self._gpu}

@@ -11,7 +11,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import simpy
@@ -24,13 +24,49 @@ from warpglass.errors import KernelFault
 from warpglass.hardware.spec import GpuSpec
 from warpglass.timing import summary
 from warpglass.timing.model import Model
-from warpglass.timing.overlap.gpu import Gpu, Signals
-from warpglass.timing.overlap.grid import Grid, Part, World
-from warpglass.timing.overlap.marks import Homes, Marker
-from warpglass.timing.overlap.pace import Pace
-from warpglass.timing.overlap.result import LaunchSpan, ScheduleProfile
-from warpglass.timing.result import Progress
+from warpglass.timing.overlap.marks import AddressMap, Marker
+from warpglass.timing.overlap.simulation import Gpu, Grid, Pace, Part, Signals, World
+from warpglass.timing.result import Profile, Progress
 from warpglass.timing.trace.tracer import Prepare
+
+
+@dataclass(frozen=True)
+class LaunchSpan:
+    """From its first block's start to its end, in microseconds from the first launch call."""
+
+    kernel: str
+    gpu: int
+    stream: int | str
+    start_us: float
+    end_us: float
+    waiting_us: float  # of its average block: for the launch before it, for data that it polls, and for NVLink
+    link_bytes: int  # that it reads and writes in other GPUs
+    alone: Profile  # with nothing to wait for, and every array in its own GPU
+
+
+@dataclass(frozen=True, repr=False)
+class ScheduleProfile:
+    spec: GpuSpec
+    launches: tuple[LaunchSpan, ...]
+
+    @property
+    def time_us(self) -> float:
+        return max(span.end_us for span in self.launches)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the overlap of the launches rests on."""
+        notes = ["How launches overlap and wait is a model that was never checked against a GPU."]
+        if any(span.link_bytes for span in self.launches):
+            links = self.spec.links
+            notes.append(
+                f"NVLink is taken to carry {links.nvlink_gb_per_s:g} GB/s each way, in {links.nvlink_latency_us:g} us, "
+                f"with {links.nvlink_header_bytes:g} bytes added to each line's packet."
+            )
+        return tuple(notes)
+
+    def __repr__(self) -> str:
+        return f"<Profile of {len(self.launches)} launches on {self.spec.name}: {self.time_us:.1f} us>"
 
 
 class Rehearsal:
@@ -84,8 +120,8 @@ def profile(entries: Sequence[Entry], spec: GpuSpec, progress: Progress) -> Sche
 
 def rehearse(entries: Sequence[Entry], spec: GpuSpec, progress: Progress) -> list[Part]:
     fabric, order = entries[0].device.fabric, itertools.count()
-    homes = Homes(fabric.homes if fabric else {})
-    markers = [Marker(number, entry.device.number, homes, order) for number, entry in enumerate(entries)]
+    owners = AddressMap(fabric.homes if fabric else {})
+    markers = [Marker(number, entry.device.number, owners, order) for number, entry in enumerate(entries)]
     rehearsal, parts = Rehearsal(entries), []
     try:
         rehearsal.run(markers)
@@ -106,11 +142,6 @@ def simulate(parts: Sequence[Part], spec: GpuSpec) -> list[Grid]:
     for part in parts:
         grids.append(Grid(world, part, None if part.after is None else grids[part.after]))
     env.run()
-    _require_ended(grids)
-    return grids
-
-
-def _require_ended(grids: Sequence[Grid]) -> None:
     if stuck := [grid for grid in grids if not grid.ended.triggered]:
         waiting = ", ".join(dict.fromkeys(grid.pace.profile.kernel for grid in stuck if grid.residents))
         raise KernelFault(
@@ -118,6 +149,7 @@ def _require_ended(grids: Sequence[Grid]) -> None:
             "have no room to start; launch fewer waiting blocks, or launch them later",
             "deadlock",
         )
+    return grids
 
 
 def _span(entry: Entry, grid: Grid) -> LaunchSpan:

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
 from warpglass.engine.native.journal import HEADER_WORDS, SPACE_AT
 from warpglass.engine.native.state import LOCAL_WINDOW, SHARED_WINDOW, SPACES
 from warpglass.isa.events import Event
 from warpglass.isa.machine import LANES, OFFSET_MASK, RANK_SHIFT
-from warpglass.timing.jit import Array, Row, count_bits, layout, scramble
+from warpglass.timing.jit import Array, Row, count_bits, i4, i8, layout, scramble
 from warpglass.timing.native.roles import Role
 from warpglass.timing.trace import banks
-from warpglass.timing.trace.records import HOP, LINE_BYTES, LOCAL_LINE, SECTOR_BYTES, WINDOW_HOP, i8
+from warpglass.timing.trace.records import HOP, LINE_BYTES, LOCAL_LINE, SECTOR_BYTES, WINDOW_HOP
 
 _GENERIC, _GLOBAL, _SHARED, _CLUSTER, _LOCAL = map(
     SPACES.index, ("generic", "global", "shared", "shared::cluster", "local")
@@ -47,10 +45,10 @@ RESIDENT = layout(cluster=i8, kept=i8, hops=i8, turn=i8)
 FLAG = layout(address=i8, hops=i8)  # of its last writer
 # `last` is the site that ended its last segment, and `folded` the loop whose further trips it keeps no records of.
 WARP = layout(progress=i8, records=i8, last=i8, folded=i8)
-MBARRIER = layout(current=np.int32, completed=np.int32)  # phases, numbered from 1
+MBARRIER = layout(current=i4, completed=i4)  # phases, numbered from 1
 
 
-class Ledger(NamedTuple):
+class Buffers(NamedTuple):
     """Everything that the digest reads and writes. The record at `cursor.records` is the open one."""
 
     cursor: Array
@@ -112,12 +110,12 @@ def _space_of(detail: int, address: int) -> int:
     return _SHARED if space == _CLUSTER else space
 
 
-def _copy(ledger: Ledger, record: Row, addresses: Array, lanes: int, detail: int) -> None:
+def _copy(buffers: Buffers, record: Row, addresses: Array, lanes: int, detail: int) -> None:
     """cp.async's sources come first. A request serves one line of global memory and one of shared."""
-    cursor, items = ledger.cursor[0], ledger.items
+    cursor, items = buffers.cursor[0], buffers.items
     if detail >> SPACE_AT & 15 == _GLOBAL:
         for lane in range(LANES):
-            cursor.sources[lane] = _canonical(cursor, ledger.spans, addresses[lane]) if lanes >> lane & 1 else 0
+            cursor.sources[lane] = _canonical(cursor, buffers.spans, addresses[lane]) if lanes >> lane & 1 else 0
         return
     own, destinations, count = items[record.first :], cursor.banks, 0
     for lane in range(LANES):
@@ -139,9 +137,9 @@ def _add_bytes(record: Row, items: Array, start: int, size: int, search: int) ->
         _add_sectors(record, items, line, (2 << high) - (1 << low), search)
 
 
-def _global_lanes(ledger: Ledger, record: Row, addresses: Array, lanes: int, detail: int) -> int:
+def _global_lanes(buffers: Buffers, record: Row, addresses: Array, lanes: int, detail: int) -> int:
     """Takes a run of neighbouring addresses at a time. Gives their bytes."""
-    tally, size, follows, highest, total = ledger.tallies[record.site], detail & 255, 0, 0, 0
+    tally, size, follows, highest, total = buffers.tallies[record.site], detail & 255, 0, 0, 0
     for lane in range(LANES - 1, 0, -1):
         follows = follows + (addresses[lane] - addresses[lane - 1] & ~size == 0) << 1
     follows &= lanes & lanes << 1
@@ -150,21 +148,21 @@ def _global_lanes(ledger: Ledger, record: Row, addresses: Array, lanes: int, det
         first, last = addresses[count_bits(starts - 1 & ~starts)], addresses[count_bits(ends - 1 & ~ends)]
         starts, ends = starts & starts - 1, ends & ends - 1
         if _space_of(detail, first) == _GLOBAL:
-            start, length = _canonical(ledger.cursor[0], ledger.spans, first), last + size - first
-            _add_bytes(record, ledger.items, start, length, LANES * (start >> 7 <= highest))
+            start, length = _canonical(buffers.cursor[0], buffers.spans, first), last + size - first
+            _add_bytes(record, buffers.items, start, length, LANES * (start >> 7 <= highest))
             tally.address, total, highest = first, total + length, max(highest, start + length >> 7)
     tally.ideal_sectors += -(-total // SECTOR_BYTES)
     return total
 
 
-def _access(ledger: Ledger, record: Row, addresses: Array, lanes: int, detail: int, rank: int, keeps: bool) -> None:
-    cursor, site, items, size = ledger.cursor[0], ledger.sites[record.site], ledger.items, detail & 255
+def _access(buffers: Buffers, record: Row, addresses: Array, lanes: int, detail: int, rank: int, keeps: bool) -> None:
+    cursor, site, items, size = buffers.cursor[0], buffers.sites[record.site], buffers.items, detail & 255
     is_flat = detail >> SPACE_AT & 15 in (_GENERIC, _GLOBAL)
-    global_bytes = is_flat and _global_lanes(ledger, record, addresses, lanes, detail)
+    global_bytes = is_flat and _global_lanes(buffers, record, addresses, lanes, detail)
     if not keeps:
         return
     if site.role == Role.COPY:
-        _copy(ledger, record, addresses, lanes, detail)
+        _copy(buffers, record, addresses, lanes, detail)
     if site.role == Role.CONSTANT:
         record.detail = banks.distinct_addresses(addresses, lanes)
         return
@@ -192,7 +190,7 @@ def _access(ledger: Ledger, record: Row, addresses: Array, lanes: int, detail: i
         )
 
 
-def _follow_chain(ledger: Ledger, record: Row, resident: Row, addresses: Array, lanes: int) -> None:
+def _follow_chain(buffers: Buffers, record: Row, resident: Row, addresses: Array, lanes: int) -> None:
     """A poll is a hop further than the cluster that wrote its flag.
 
     Lanes that poll several flags look back over a window, and meet what comes the other way before a whole hop.
@@ -200,43 +198,41 @@ def _follow_chain(ledger: Ledger, record: Row, resident: Row, addresses: Array, 
     least, hop, last = -1, HOP, 0
     for lane in range(LANES):
         if lanes >> lane & 1:
-            address = _canonical(ledger.cursor[0], ledger.spans, addresses[lane])
-            flag = ledger.flags[scramble(address) % len(ledger.flags)]
-            if ledger.sites[record.site].signals:
+            address = _canonical(buffers.cursor[0], buffers.spans, addresses[lane])
+            flag = buffers.flags[scramble(address) % len(buffers.flags)]
+            if buffers.sites[record.site].signals:
                 flag.address, flag.hops, record.hops = address, resident.hops, -1
             elif flag.address == address:
-                least, hop = (
-                    flag.hops if least < 0 else min(least, flag.hops),
-                    WINDOW_HOP if last and last != address else hop,
-                )
+                least = flag.hops if least < 0 else min(least, flag.hops)
+                hop = WINDOW_HOP if last and last != address else hop
                 last = address
     if least >= 0:
         record.hops = resident.hops = max(resident.hops, least + hop)
 
 
-def _range(ledger: Ledger, record: Row, address: int, size: int, detail: int, rank: int) -> None:
-    cursor, space = ledger.cursor[0], _space_of(detail, address)
+def _range(buffers: Buffers, record: Row, address: int, size: int, detail: int, rank: int) -> None:
+    cursor, space = buffers.cursor[0], _space_of(detail, address)
     if space == _GLOBAL and size > 0:
-        start = _canonical(cursor, ledger.spans, address)
-        piece = ledger.sites[record.site].piece
+        start = _canonical(cursor, buffers.spans, address)
+        piece = buffers.sites[record.site].piece
         if piece:
             for at in range(start, start + size, piece):
-                _add_sectors(record, ledger.items, at >> 7, 1 << (at >> 5 & 3), 0)
+                _add_sectors(record, buffers.items, at >> 7, 1 << (at >> 5 & 3), 0)
         else:
-            _add_bytes(record, ledger.items, start, size, 0)
-        ledger.tallies[record.site].ideal_sectors += -(-size // SECTOR_BYTES)
+            _add_bytes(record, buffers.items, start, size, 0)
+        buffers.tallies[record.site].ideal_sectors += -(-size // SECTOR_BYTES)
     elif space == _SHARED:
         record.shared_bytes += size
         record.remote_bytes += size * (address >> RANK_SHIFT & 255 != rank)
-        if ledger.sites[record.site].is_matrix:
+        if buffers.sites[record.site].is_matrix:
             for chunk in range(address // _CHUNK, (address + size + _CHUNK - 1) // _CHUNK):
                 cursor.range_banks[chunk % _CHUNK_BANKS] += 1
                 record.wavefronts = max(record.wavefronts, cursor.range_banks[chunk % _CHUNK_BANKS])
             record.ideal_wavefronts = -(-record.shared_bytes // LINE_BYTES)
 
 
-def _mbarrier(ledger: Ledger, record: Row, event: int, payload: Array, rank: int) -> None:
-    cursor, mbarriers, owner = ledger.cursor[0], ledger.mbarriers, payload[0] >> RANK_SHIFT & 255
+def _mbarrier(buffers: Buffers, record: Row, event: int, payload: Array, rank: int) -> None:
+    cursor, mbarriers, owner = buffers.cursor[0], buffers.mbarriers, payload[0] >> RANK_SHIFT & 255
     mbarrier = mbarriers[(owner * cursor.shared_words + ((payload[0] & OFFSET_MASK) >> 3)) % len(mbarriers)]
     phase = mbarrier.completed if event == Event.MBARRIER_PASS else mbarrier.current
     if event == Event.MBARRIER_INIT:
@@ -245,56 +241,56 @@ def _mbarrier(ledger: Ledger, record: Row, event: int, payload: Array, rank: int
         cursor.phases += 1
         mbarrier.completed, mbarrier.current = mbarrier.current, cursor.phases
     end = record.first + record.items
-    if phase and not (record.items and ledger.items[end - 1] == ~phase):
-        ledger.items[end] = ~phase
+    if phase and not (record.items and buffers.items[end - 1] == ~phase):
+        buffers.items[end] = ~phase
         record.items += 1
         record.detail |= owner != rank
 
 
-def _count_trip(ledger: Ledger, record: Row, warp: Row) -> None:
-    site, trips = ledger.sites[record.site], ledger.trips[record.warp]
-    loop = ledger.loops[site.loop]
+def _count_trip(buffers: Buffers, record: Row, warp: Row) -> None:
+    site, trips = buffers.sites[record.site], buffers.trips[record.warp]
+    loop = buffers.loops[site.loop]
     trips[site.loop] = 1 + trips[site.loop] * (loop.first <= warp.last <= loop.last)
-    ledger.tallies[record.site].trips += trips[site.loop]
+    buffers.tallies[record.site].trips += trips[site.loop]
     if trips[site.loop] == loop.kept_trips and not warp.folded:
         warp.folded = site.loop
 
 
-def _is_folded(ledger: Ledger, site: int, warp: Row) -> bool:
+def _is_folded(buffers: Buffers, site: int, warp: Row) -> bool:
     """A warp is in its loop, or in a function that the loop calls, until it comes elsewhere in the loop's own."""
-    loop, body = ledger.loops[warp.folded], ledger.sites[site].body
-    if not loop.first <= site <= loop.last and body in (0, ledger.sites[loop.first].body):
+    loop, body = buffers.loops[warp.folded], buffers.sites[site].body
+    if not loop.first <= site <= loop.last and body in (0, buffers.sites[loop.first].body):
         warp.folded = 0
     return bool(warp.folded)
 
 
-def _close(ledger: Ledger, record: Row, resident: Row, warp: Row, lanes: int, entered: int, keeps: bool) -> None:
-    cursor, site, tally = ledger.cursor[0], ledger.sites[record.site], ledger.tallies[record.site]
-    effort = ledger.efforts[resident.turn if cursor.sampling >= 0 else resident.kept % len(ledger.efforts)]
+def _close(buffers: Buffers, record: Row, resident: Row, warp: Row, lanes: int, entered: int, keeps: bool) -> None:
+    cursor, site, tally = buffers.cursor[0], buffers.sites[record.site], buffers.tallies[record.site]
+    effort = buffers.efforts[resident.turn if cursor.sampling >= 0 else resident.kept % len(buffers.efforts)]
     record.lanes, record.progress, sectors = lanes, warp.progress + site.offset, 0
     number = resident.kept * cursor.blocks * cursor.warps + record.warp
     if site.role == Role.CONTROL:
         if site.is_head:
-            _count_trip(ledger, record, warp)
+            _count_trip(buffers, record, warp)
         record.lanes, record.detail, warp.progress, warp.last = entered, lanes, record.progress, record.site
         tally.divergent += lanes != 0 and lanes != entered
         effort.instructions += site.offset
         effort.longest_warp = max(effort.longest_warp, warp.progress)
         if resident.kept >= 0:
-            ledger.instructions[number, site.loop] += site.offset
+            buffers.instructions[number, site.loop] += site.offset
         cursor.work += site.work * (not site.spin)
     for index in range(record.items):
-        item = ledger.items[record.first + index]
+        item = buffers.items[record.first + index]
         if 0 <= item < LOCAL_LINE << 4:
             sectors += count_bits(item & 15)
             if site.role == Role.ATOMIC:
                 line = ((item >> 4) + scramble((item >> 4) // ATOMIC_LINES) * _PAGE_LINES) % ATOMIC_LINES
                 for sector in range(LINE_BYTES // SECTOR_BYTES):
-                    ledger.atomics[site.adds_floats, line, sector] += item >> sector & 1
+                    buffers.atomics[site.adds_floats, line, sector] += item >> sector & 1
             if cursor.sampling >= 0 and _is_sampled(item >> 4, cursor.sampling):
-                request = ledger.requests[cursor.requests]
+                request = buffers.requests[cursor.requests]
                 request.item, request.progress, request.site = item, record.progress, record.site
-                other = ledger.items[record.first + (index ^ 1) % record.items]
+                other = buffers.items[record.first + (index ^ 1) % record.items]
                 request.has_neighbour = 0 < abs((item >> 4) - (other >> 4)) < _PAGE_LINES
                 request.block = resident.cluster * cursor.blocks + record.warp // cursor.warps
                 cursor.requests += 1
@@ -311,28 +307,28 @@ def _close(ledger: Ledger, record: Row, resident: Row, warp: Row, lanes: int, en
     cursor.op = -1
 
 
-def _start_cluster(ledger: Ledger, resident: Row, index: int) -> None:
-    low, high = 0, len(ledger.kept)
+def _start_cluster(buffers: Buffers, resident: Row, index: int) -> None:
+    low, high = 0, len(buffers.kept)
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if ledger.kept[middle] < index else (low, middle)
-    resident.cluster, resident.kept = index, low if low < len(ledger.kept) and ledger.kept[low] == index else -1
-    resident.turn = ledger.cursor[0].started
-    ledger.cursor[0].started += 1
+        low, high = (middle + 1, high) if buffers.kept[middle] < index else (low, middle)
+    resident.cluster, resident.kept = index, low if low < len(buffers.kept) and buffers.kept[low] == index else -1
+    resident.turn = buffers.cursor[0].started
+    buffers.cursor[0].started += 1
     resident.hops = 0
-    ledger.warps[:] = 0
-    ledger.trips[:] = 0
+    buffers.warps[:] = 0
+    buffers.trips[:] = 0
 
 
-def digest(ledger: Ledger, at: int, end: int) -> int:
+def digest(buffers: Buffers, at: int, end: int) -> int:
     """Takes events from the word `at` on, until they end or an array needs more room. Gives how far it came."""
-    cursor, resident, events = ledger.cursor[0], ledger.resident[0], ledger.events
+    cursor, resident, events = buffers.cursor[0], buffers.resident[0], buffers.events
     while at < end:
-        record = ledger.records[cursor.records]
+        record = buffers.records[cursor.records]
         open_items = record.items if cursor.op >= 0 else 0
-        if cursor.records + 2 > len(ledger.records) or cursor.items + open_items + ROOM > len(ledger.items):
+        if cursor.records + 2 > len(buffers.records) or cursor.items + open_items + ROOM > len(buffers.items):
             break
-        is_full = cursor.requests + open_items > len(ledger.requests) or cursor.started == len(ledger.efforts)
+        is_full = cursor.requests + open_items > len(buffers.requests) or cursor.started == len(buffers.efforts)
         if cursor.sampling >= 0 and is_full:
             break
         header, lanes, detail = events[at], events[at + 1] & 0xFFFF_FFFF, events[at + 1] >> 32 & 0xFFFF_FFFF
@@ -341,23 +337,23 @@ def digest(ledger: Ledger, at: int, end: int) -> int:
         at += HEADER_WORDS + length
         cursor.work += HEADER_WORDS + length // 2
         if event == Event.CLUSTER_START:
-            _start_cluster(ledger, resident, payload[0])
+            _start_cluster(buffers, resident, payload[0])
             continue
         if header >> 16 != cursor.op:
-            cursor.op, record.site, record.warp = header >> 16, ledger.at_place[header >> 35], warp
+            cursor.op, record.site, record.warp = header >> 16, buffers.at_place[header >> 35], warp
             record.first, record.items, record.detail, record.hops = cursor.items, 0, 0, 0
             record.wavefronts = record.ideal_wavefronts = record.shared_bytes = record.remote_bytes = 0
             cursor.range_banks[:] = 0
-        rank, own = warp // cursor.warps if cursor.blocks > 1 else 0, ledger.warps[warp]
-        keeps = resident.kept >= 0 and not _is_folded(ledger, record.site, own) and own.records < cursor.warp_records
+        rank, own = warp // cursor.warps if cursor.blocks > 1 else 0, buffers.warps[warp]
+        keeps = resident.kept >= 0 and not _is_folded(buffers, record.site, own) and own.records < cursor.warp_records
         if event == Event.EXECUTE:
-            _close(ledger, record, resident, own, lanes, detail, keeps)
+            _close(buffers, record, resident, own, lanes, detail, keeps)
         elif event == Event.ACCESS:
-            _access(ledger, record, payload, lanes, detail, rank, keeps)
-            if record.items and (ledger.sites[record.site].spin or ledger.sites[record.site].signals):
-                _follow_chain(ledger, record, resident, payload, lanes)
+            _access(buffers, record, payload, lanes, detail, rank, keeps)
+            if record.items and (buffers.sites[record.site].spin or buffers.sites[record.site].signals):
+                _follow_chain(buffers, record, resident, payload, lanes)
         elif event == Event.RANGE:
-            _range(ledger, record, payload[0], payload[1], detail, rank)
+            _range(buffers, record, payload[0], payload[1], detail, rank)
             cursor.work += payload[1] >> 6
         elif event == Event.PRODUCT:
             record.detail = (record.detail + 2 * payload[0]) | payload[1]
@@ -366,7 +362,7 @@ def digest(ledger: Ledger, at: int, end: int) -> int:
         elif event == Event.BARRIER_PASS:
             record.detail = payload[0] << 8 | detail
         elif resident.kept >= 0 and Event.MBARRIER_INIT <= event <= Event.MBARRIER_PASS:
-            _mbarrier(ledger, record, event, payload, rank)
+            _mbarrier(buffers, record, event, payload, rank)
     return at
 
 

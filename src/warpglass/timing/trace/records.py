@@ -7,9 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from warpglass.timing.jit import layout
-
-i4, i8 = np.int32, np.int64
+from warpglass.timing.jit import i4, i8, layout
 
 SECTOR_BYTES = 32
 LINE_BYTES = 128

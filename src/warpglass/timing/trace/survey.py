@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import takewhile
 
 import numpy as np
 
-from warpglass.timing.jit import GOLDEN_RATIO, Array
+from warpglass.timing.jit import GOLDEN_RATIO, Array, concatenated
 from warpglass.timing.trace.records import LINE_BYTES
-from warpglass.timing.trace.tracer import REQUESTS, SPARSEST_SAMPLING, Tracer, Tracing, thinned
+from warpglass.timing.trace.tracer import BATCHES, REQUESTS, SPARSEST_SAMPLING, Tracer, Tracing, thinned
 from warpglass.timing.trace.undo import UndoLog
 
 # Work counts PTX instructions and words of events. A host's core gets through some 200 million a second.
 _WORK = 300_000_000
 _FIRST_WORK, _BATCH_WORK = 1_000_000, 3_000_000
-_BATCHES = 8  # that may run side by side
 _CLUSTERS = 1 << 18
 _WORTH_SPARING, _PROBES, _ALIKE = 30_000_000, 24, 0.03
 _STEADY_L2S, _STEADY_L2S_IN_A_WAVE = 2, 8
@@ -30,8 +29,9 @@ class Survey:
 
     tallies: Array
     efforts: Array
-    requests: Array
+    requests: list[Array]  # in pieces, so that a survey grows without copying them
     lines_per_sample: int
+    sparse_lines: Array  # one in SPARSEST_SAMPLING of the lines that they touch
     atomics: Array  # their sectors: of integers and of floats, by a hash of the line, and by sector
     work: int
 
@@ -40,29 +40,30 @@ class Survey:
             return self
         tallies = self.tallies.copy()
         tallies[sites] = 0
-        return replace(self, tallies=tallies, requests=self.requests[~np.isin(self.requests["site"], sites)])
+        return replace(self, tallies=tallies, requests=[own[~np.isin(own["site"], sites)] for own in self.requests])
 
 
 def _run(tracer: Tracer) -> Survey:
-    ledger, cursor = tracer.run(), tracer.cursor
-    efforts, requests = ledger.efforts[: cursor["started"]], ledger.requests[: cursor["requests"]]
-    return Survey(ledger.tallies, efforts, requests, int(cursor["sampling"]) + 1, ledger.atomics, int(cursor["work"]))
+    buffers, cursor = tracer.run(), tracer.cursor
+    efforts, requests = buffers.efforts[: cursor["started"]], buffers.requests[: cursor["requests"]]
+    kept, lines = concatenated([requests]), int(cursor["sampling"]) + 1  # The copy frees the room that was not used.
+    sparse = np.unique(thinned(requests, SPARSEST_SAMPLING)["item"] >> 4)
+    return Survey(buffers.tallies, efforts, [kept], lines, sparse, buffers.atomics, int(cursor["work"]))
 
 
-def _joined(parts: Sequence[Survey]) -> Survey:
-    lines, requests = max(each.lines_per_sample for each in parts), [each.requests for each in parts]
-    requests = [
-        own if each.lines_per_sample == lines else thinned(own, lines)
-        for own, each in zip(requests, parts, strict=True)
-    ]
+def _joined(parts: Sequence[Survey], tracing: Tracing, undo: UndoLog) -> Survey:
+    lines = max(each.lines_per_sample for each in parts)
+    requests = [own for each in parts for own in each.requests]
+    if any(each.lines_per_sample < lines for each in parts):
+        requests = tracing.in_parallel(undo, partial(thinned, lines_per_sample=lines), requests)
     while sum(map(len, requests)) > REQUESTS and lines < SPARSEST_SAMPLING:
         lines *= 2
-        requests = [thinned(own, lines) for own in requests]
+        requests = tracing.in_parallel(undo, partial(thinned, lines_per_sample=lines), requests)
     tallies = np.sum([each.tallies.view(np.int64) for each in parts], 0).view(parts[0].tallies.dtype)
     tallies["address"] = np.max([each.tallies["address"] for each in parts], 0)
-    efforts, atomics = np.concatenate([each.efforts for each in parts]), np.sum([each.atomics for each in parts], 0)
-    whole = np.concatenate([own.view(np.uint8) for own in requests]).view(requests[0].dtype)
-    return Survey(tallies, efforts, whole, lines, atomics, sum(each.work for each in parts))
+    efforts, atomics = concatenated([each.efforts for each in parts]), np.sum([each.atomics for each in parts], 0)
+    sparse = np.unique(np.concatenate([each.sparse_lines for each in parts]))
+    return Survey(tallies, efforts, requests, lines, sparse, atomics, sum(each.work for each in parts))
 
 
 def _is_steady(found: Survey, tracing: Tracing, undo: UndoLog, l2_bytes: int) -> bool:
@@ -70,8 +71,7 @@ def _is_steady(found: Survey, tracing: Tracing, undo: UndoLog, l2_bytes: int) ->
     launch, done = tracing.launch, len(found.efforts)
     if found.work * (launch.clusters / done - 1) < _WORTH_SPARING:
         return False
-    lines = np.unique(thinned(found.requests.copy(), SPARSEST_SAMPLING)["item"] >> 4)
-    fills = len(lines) * SPARSEST_SAMPLING * LINE_BYTES / l2_bytes
+    fills = len(found.sparse_lines) * SPARSEST_SAMPLING * LINE_BYTES / l2_bytes
     before_last_wave = fills * (1 - launch.capacity / done)  # That wave stands for the rest of the grid.
     if fills < _STEADY_L2S_IN_A_WAVE and (done <= 2 * launch.capacity or before_last_wave < _STEADY_L2S):
         return False
@@ -93,23 +93,21 @@ def survey(tracing: Tracing, l2_bytes: int, is_partial: bool, progress: Callable
     def is_first_over(started: int, work: int) -> bool:
         return is_enough(started, work) or (tracing.is_independent and work > _FIRST_WORK)
 
-    with UndoLog(tracing.launch.memory) as undo, ThreadPoolExecutor(tracing.launch.device.threads) as pool:
+    def run_batch(batch: Array) -> Survey:
+        tracer = Tracer(tracing, undo, batch, lambda _, work: work > budget / 2)
+        tracer.cursor["sampling"] = found.lines_per_sample - 1
+        return _run(tracer)
+
+    with UndoLog(tracing.launch.memory) as undo:
         found = _run(Tracer(tracing, undo, None, is_first_over))
         while not is_enough(done := len(found.efforts), found.work) and tracing.is_independent:
             if is_partial and _is_steady(found, tracing, undo, l2_bytes):
                 break
             each, left = found.work / done, budget - found.work
-            size = max(min(-(-(clusters - done) // _BATCHES), int(_BATCH_WORK / each)), 1)
-            starts = range(done, clusters, size)[: min(int(left / each / size) + 1, _BATCHES)]
+            size = max(min(-(-(clusters - done) // BATCHES), int(_BATCH_WORK / each)), 1)
+            starts = range(done, clusters, size)[: min(int(left / each / size) + 1, BATCHES)]
             batches = [np.arange(start, min(start + size, clusters)) for start in starts]
-            tracers = [Tracer(tracing, undo, batch, lambda _, work: work > budget / 2) for batch in batches]
-            for tracer in tracers:
-                tracer.cursor["sampling"] = found.lines_per_sample - 1
-            try:
-                parts = list(pool.map(_run, tracers))
-            except BaseException as error:
-                undo.interruption = error  # which ends the other batches
-                raise
+            parts = tracing.in_parallel(undo, run_batch, batches)
             whole = list(takewhile(lambda part: len(part.efforts) == size, parts))  # noqa: B023
-            found = _joined([found, *parts[: len(whole) + 1]])
+            found = _joined([found, *parts[: len(whole) + 1]], tracing, undo)
     return found

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 import zlib
 from collections.abc import Callable, Container, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -15,9 +16,9 @@ from warpglass.engine.launch import Launch, Observer, Resident
 from warpglass.engine.memory import Allocation, Range
 from warpglass.engine.program.ops import Known, Op
 from warpglass.ptx.steering import address_origins
-from warpglass.timing.jit import Array, compiled
+from warpglass.timing.jit import Array, compiled, concatenated
 from warpglass.timing.native.dependence import needed, predicated
-from warpglass.timing.native.roles import Role, role_of, writes
+from warpglass.timing.native.roles import ACCESSES, Role, role_of, writes
 from warpglass.timing.native.tracing import Mode, MultiplyingHandler, SkimmingHandler, TracingHandler
 from warpglass.timing.trace import digest
 from warpglass.timing.trace.records import EFFORT, LINE_BYTES, RECORD, REQUEST, SECTOR_BYTES, SPAN, TALLY
@@ -25,26 +26,44 @@ from warpglass.timing.trace.sites import Sites
 from warpglass.timing.trace.undo import UndoLog
 
 Prepare: TypeAlias = Callable[..., Launch]  # takes `observer=`
+_Result = TypeVar("_Result")
 
+BATCHES = 8  # that may run side by side. A fixed number keeps results the same on every host.
 REQUESTS = 1 << 20
 SPARSEST_SAMPLING = 1024
 _RECORDS = 1 << 22
 _FLAGS = 1 << 18
 _ALLOCATION_BITS = 38
-_GROWING, _RESIDENTS_OWN = ("records", "items", "efforts", "requests"), ("resident", "warps", "trips", "mbarriers")
-_ACCESSES = (Role.LOAD, Role.STORE, Role.ATOMIC, Role.COPY, Role.BULK)
+_RESIDENTS_OWN = ("resident", "warps", "trips", "mbarriers")
 _HOST_ALIGN = 16  # what any allocator gives, so that an address's bits below it are the user's doing
 
 
 @dataclass(frozen=True)
 class Detail:
-    """Chosen clusters. Their warps are numbered in order, and a long one has only its first records."""
+    """Chosen clusters. Their records are in the order of their warps, and a long warp has only its first ones."""
 
     efforts: Array
     records: Array
     items: Array
-    phases: int
+    phases: int  # of mbarriers, which are numbered from 1
     instructions: Array  # by warp and loop, those without records too
+
+
+def _joined(parts: Sequence[Detail]) -> Detail:
+    """Renumbers their warps, items and phases in place."""
+    warps = items = phases = 0
+    for part in parts:
+        part.records["warp"] += warps
+        part.records["first"] += items
+        part.items[part.items < 0] -= phases
+        warps, items, phases = warps + len(part.instructions), items + len(part.items), phases + part.phases
+    return Detail(
+        concatenated([part.efforts for part in parts]),
+        concatenated([part.records for part in parts]),
+        np.concatenate([part.items for part in parts]),
+        phases,
+        np.concatenate([part.instructions for part in parts]),
+    )
 
 
 class Tracer(Observer):
@@ -64,13 +83,14 @@ class Tracer(Observer):
         self.machine, self._tracing, self._undo = tracing.machine, tracing, undo
         self._clusters, self._enough = clusters, enough
         self.workspace = undo.workspace(tracing.survey_modes if kept is None else tracing.modes)
-        self._digests: dict[Resident, tuple[digest.Ledger, Callable[..., int]]] = {}
+        self._residents: dict[Resident, dict[str, Array]] = {}
+        self._digests: dict[Resident, Callable[..., int]] = {}  # each is bound to the arrays as they are now
         plan, sites, count = tracing.launch.plan, tracing.sites, 0 if kept is None else len(kept)
         cursor, warps = np.zeros(1, digest.CURSOR), plan.blocks * plan.warps
         self.cursor = cursor[0]
         cursor["warps"], cursor["blocks"], cursor["shared_words"] = plan.warps, plan.blocks, plan.shared_end // 8 + 1
         cursor["op"], cursor["sampling"], cursor["warp_records"] = -1, -bool(count), 1 << 62
-        self.ledger = digest.Ledger(
+        self.buffers = digest.Buffers(
             cursor=cursor,
             sites=sites.table,
             at_place=sites.at_place,
@@ -94,7 +114,7 @@ class Tracer(Observer):
 
     def begin(self, launch: Launch) -> np.ndarray | None:
         self._launch, launch.plan.claim = launch, 1
-        self.ledger = self.ledger._replace(spans=canonical_spans(launch.memory.allocations))
+        self.buffers = self.buffers._replace(spans=canonical_spans(launch.memory.allocations))
         return self._clusters
 
     def observe(self, resident: Resident, events: np.ndarray) -> None:
@@ -108,38 +128,37 @@ class Tracer(Observer):
 
     def _digest(self, resident: Resident, events: np.ndarray) -> Callable[..., int]:
         """A launch's events always come in one buffer."""
-        own, function = self._digests.get(resident, (None, None))
-        ledger = self.ledger
-        if not (own and function and all(getattr(own, name) is getattr(ledger, name) for name in _GROWING)):
-            state = {name: getattr(own, name) if own else getattr(ledger, name).copy() for name in _RESIDENTS_OWN}
-            own = ledger._replace(events=events.view(np.int64), **state)
-            self._digests[resident] = _, function = own, compiled(digest.digest, own)
-        return function
+        if resident not in self._residents:
+            self._residents[resident] = {name: getattr(self.buffers, name).copy() for name in _RESIDENTS_OWN}
+        if resident not in self._digests:
+            own = self.buffers._replace(events=events.view(np.int64), **self._residents[resident])
+            self._digests[resident] = compiled(digest.digest, own)
+        return self._digests[resident]
 
     def _make_room(self) -> None:
-        ledger, cursor = self.ledger, self.cursor
-        open_items = int(ledger.records[cursor["records"]]["items"])
-        if cursor["records"] + 2 > len(ledger.records):
+        buffers, cursor = self.buffers, self.cursor
+        open_items = int(buffers.records[cursor["records"]]["items"])
+        if cursor["records"] + 2 > len(buffers.records):
             name = "records"
-        elif cursor["items"] + open_items + digest.ROOM > len(ledger.items):
+        elif cursor["items"] + open_items + digest.ROOM > len(buffers.items):
             name = "items"
-        elif cursor["started"] == len(ledger.efforts):
+        elif cursor["started"] == len(buffers.efforts):
             name = "efforts"
         elif cursor["sampling"] + 1 < SPARSEST_SAMPLING:
             cursor["sampling"] = cursor["sampling"] << 1 | 1
-            cursor["requests"] = len(thinned(ledger.requests[: cursor["requests"]], int(cursor["sampling"]) + 1))
+            cursor["requests"] = len(thinned(buffers.requests[: cursor["requests"]], int(cursor["sampling"]) + 1))
             return
         else:
             name = "requests"
-        self.ledger = ledger._replace(**{name: _grown(getattr(ledger, name))})
+        self.buffers = buffers._replace(**{name: _grown(getattr(buffers, name))})
+        self._digests.clear()
 
-    def run(self) -> digest.Ledger:
+    def run(self) -> digest.Buffers:
         launch = self._tracing.prepare(observer=self)
         launch.device, launch.is_quiet, launch.abreast = launch.device.stand_in(), True, self._tracing.abreast
         workers.run([launch], 1)
-        self._digests.clear()
-        del self._launch  # A cycle would keep the ledger alive.
-        return self.ledger
+        del self._launch, self._residents, self._digests  # A cycle would keep the buffers alive.
+        return self.buffers
 
 
 class _Idle(Observer):
@@ -162,7 +181,7 @@ def _may_steer_itself(launch: Launch, steers: Container[object]) -> bool:
     calls_host = any(program.image.functions[index].name not in ("vprintf", "__assertfail") for index in called)
     if program.polls_memory or calls_host or any(op.mnemonic == "tensormap" for op in ops):
         return True
-    accesses = [op for op in ops if role_of(op.form) in _ACCESSES and not _is_on_chip(op)]
+    accesses = [op for op in ops if role_of(op.form) in ACCESSES and not _is_on_chip(op)]
     if not (loads := [op for op in accesses if op in steers]):
         return False
     origins = address_origins(program.entry)
@@ -199,21 +218,37 @@ class Tracing:
         self.modes, self.survey_modes = np.zeros((2, len(self.sites.at_place)), np.uint8)
         guards = predicated(self.launch.program.bodies)
         for place, op in self.launch.program.assembly.ops.items():
-            if ((role := role_of(op.form)) in _ACCESSES or op in guards) and op not in steers:
+            if ((role := role_of(op.form)) in ACCESSES or op in guards) and op not in steers:
                 self.modes[place // 8] = Mode.DRY
                 is_unseen = role is Role.COPY or (role in (Role.LOAD, Role.STORE) and _is_on_chip(op))
                 self.survey_modes[place // 8] = Mode.SKIPPED if is_unseen else Mode.DRY
 
+    def in_parallel(self, undo: UndoLog, job: Callable[[Array], _Result], batches: Sequence[Array]) -> list[_Result]:
+        with ThreadPoolExecutor(self.launch.device.threads) as pool:
+            try:
+                return list(pool.map(job, batches))
+            except BaseException as error:
+                undo.interruption = error  # which ends the other batches
+                raise
+
     def detail(self, clusters: Array, kept_trips: Array | None, needs_others: bool) -> Detail:
         """The other clusters run too, if what these do depends on them. Without `kept_trips`, nothing is left out."""
-        with UndoLog(self.launch.memory) as undo:
-            tracer = Tracer(self, undo, None if needs_others else clusters, kept=clusters)
+        warps = len(clusters) * self.launch.plan.blocks * self.launch.plan.warps
+
+        def trace(batch: Array) -> Detail:
+            tracer = Tracer(self, undo, None if needs_others else batch, kept=batch)
             if kept_trips is not None:
-                tracer.ledger.loops["kept_trips"] = kept_trips
-                tracer.cursor["warp_records"] = max(_RECORDS // len(tracer.ledger.instructions), 256)
-            ledger, cursor = tracer.run(), tracer.cursor
-        records, items = ledger.records[: cursor["records"]], ledger.items[: cursor["items"]]
-        return Detail(ledger.efforts[:-1], records, items, int(cursor["phases"]) + 1, ledger.instructions)
+                tracer.buffers.loops["kept_trips"] = kept_trips
+                tracer.cursor["warp_records"] = max(_RECORDS // warps, 256)
+            buffers, cursor = tracer.run(), tracer.cursor
+            records = buffers.records.take(np.argsort(buffers.records["warp"][: cursor["records"]], kind="stable"))
+            items = buffers.items[: cursor["items"]]
+            return Detail(buffers.efforts[:-1], records, items, int(cursor["phases"]), buffers.instructions)
+
+        with UndoLog(self.launch.memory) as undo:
+            if needs_others or not self.is_independent or len(clusters) == 1:
+                return trace(clusters)
+            return _joined(self.in_parallel(undo, trace, np.array_split(clusters, min(BATCHES, len(clusters)))))
 
 
 def thinned(requests: Array, lines_per_sample: int) -> Array:
@@ -223,7 +258,7 @@ def thinned(requests: Array, lines_per_sample: int) -> Array:
 
 def _grown(array: Array) -> Array:
     larger = np.zeros(2 * len(array), array.dtype)
-    larger[: len(array)] = array
+    larger.view(np.uint8)[: array.nbytes] = array.view(np.uint8)
     return larger
 
 
