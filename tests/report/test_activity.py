@@ -2,7 +2,8 @@
 
 import pytest
 
-from warpglass.report.program import activity, lanes
+from warpglass.report.profile import lanes
+from warpglass.report.program import activity
 from warpglass.report.program.activity import Activity, Cause, Track
 from warpglass.report.program.records import Item, Label, Origin, Stretch
 from warpglass.runtime.work import Site
@@ -27,7 +28,7 @@ def timeline(*items, process=0, device=0, first=0, last=0, into=None):
 def test_a_long_item_on_another_stream_fills_the_gaps_under_it():
     found = timeline((1, 2), (4, 5), (8, 9), (3, 10))
     assert (found.busy_us, found.idle, found.work_us) == (8, {Cause("host", LINE): 2}, 10)
-    assert [len(slices) for _, slices in lanes.lanes(found)] == [2, 2]
+    assert [len(slices) for _, slices in lanes.program_lanes(found)] == [2, 2]
 
 
 def test_a_wait_is_blamed_for_no_more_idling_than_the_lead_that_it_took():

@@ -7,6 +7,7 @@ import pytest
 from tests.recordings import cases, launch
 from warpglass.timing.code.walk import Walker
 from warpglass.timing.native.roles import Role
+from warpglass.timing.trace import tracer
 
 CASES = {case.name: case for case in cases.load(Path(cases.__file__).parent, "time")}
 
@@ -35,6 +36,15 @@ def test_the_error_on_a_sample_of_held_out_kernels(gpu):
         errors.append(abs(kernel.profile(**arguments).time_us / case.measured("h100")["time_us"] - 1))
     assert sum(errors) / len(errors) < 0.07
     assert max(errors) < 0.35
+
+
+def test_blocks_that_are_traced_in_batches_keep_their_own_mbarrier_phases(gpu, monkeypatch):
+    kernel, arguments, _ = launch.prepare(CASES["tma_copy__box_32x64"], gpu)
+    batched = kernel.profile(**arguments)
+    monkeypatch.setattr(tracer, "BATCHES", 1)
+    whole = kernel.profile(**arguments)
+    assert batched.stalls["mbarrier"]
+    assert (batched.metrics, batched.ptx_lines, batched.timeline) == (whole.metrics, whole.ptx_lines, whole.timeline)
 
 
 def test_no_access_is_lost_where_ptxas_splits_a_segment_at_a_guard(gpu, monkeypatch):

@@ -23,10 +23,10 @@ from warpglass.programs.profiling import profile
 from warpglass.programs.session import Settings
 from warpglass.programs.supervisor import Output
 from warpglass.report import terminal
-from warpglass.report.profile import page, trace
+from warpglass.report.profile import document, page, text, trace
 from warpglass.report.profile.runs import Run
 from warpglass.report.profile.text import WIDTH
-from warpglass.report.program import baseline, document, text
+from warpglass.report.program import baseline
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

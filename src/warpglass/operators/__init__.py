@@ -1,8 +1,7 @@
 """The cost of library operators, copies and collectives on a GPU: `cost(work, spec)`."""
 
 from warpglass.operators.collectives import link_domain
-from warpglass.operators.costs import Cost, cost
-from warpglass.operators.power import PowerLimit
+from warpglass.operators.costs import Cost, PowerLimit, cost
 from warpglass.operators.work import (
     Attention,
     Collective,

@@ -16,10 +16,8 @@ _TRANSPOSED_TILE = 32
 def convolution(work: Convolution, chip: Chip) -> list[Kernel]:
     size, groups = BYTES[work.dtype], work.groups
     inputs, outputs = work.in_channels // groups, work.out_channels // groups
-    x, y = (
-        work.batch * work.in_channels * work.in_pixels * size,
-        work.batch * work.out_channels * work.out_pixels * size,
-    )
+    x = work.batch * work.in_channels * work.in_pixels * size
+    y = work.batch * work.out_channels * work.out_pixels * size
     filters, pixels = work.out_channels * inputs * work.window * size, work.batch * work.out_pixels
     written = {"forward": y, "data": x, "weight": filters}[work.direction]
     read, flops = x + y + filters - written, 2 * pixels * filters / size

@@ -104,10 +104,8 @@ class Tiled(NamedTuple):
         down = down + self.ragged * (np.maximum(1, self.m / height + 0.5) - down)
         waves = np.ceil(down * np.ceil(self.n / width) * split * self.batch / chip.sms)
         area = height * width
-        math, fed = (
-            area * (2 * slowdown / self.rate),
-            (height * self.a_bytes + width * self.b_bytes) * (feed / chip.feed),
-        )
+        math = area * (2 * slowdown / self.rate)
+        fed = (height * self.a_bytes + width * self.b_bytes) * (feed / chip.feed)
         step = np.sqrt(np.hypot(math * math, fed * fed))
         tile = np.ceil(self.k / _K_STEP / split) * _K_STEP * step + (area * store + start)
         merging = (split > 1) * (merge + split * (8 * self.batch * self.m * self.n / chip.l2_rate))

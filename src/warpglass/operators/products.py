@@ -24,10 +24,8 @@ def product(work: Product, chip: Chip) -> list[Kernel]:
         return [Streaming(kind, read, written, outputs * k, outputs, k / max(1, 64 - outputs / 64), flops=flops)]
     tiles, older = "fine" if size <= 2 else "coarse", work.alignment < 16 and family in ("half", "tf32")
     if older:  # TMA cannot load these
-        family, tiles = (
-            f"{family} {'odd' if work.alignment < 4 else 'unaligned'}" + " nt" * (work.layout == "nt"),
-            "coarse",
-        )
+        family += (" odd" if work.alignment < 4 else " unaligned") + " nt" * (work.layout == "nt")
+        tiles = "coarse"
     elif family in ("tf32", "fp32"):  # wgmma cannot transpose 32-bit operands
         family += f" {work.layout if chip.spec.wgmma or family == 'fp32' else 'nt'}" + " batched" * (batch > 1)
     elif work.block_scaled and family == "fp8":
@@ -54,10 +52,8 @@ def recurrence(work: Recurrence, chip: Chip) -> list[Kernel]:
         steps = work.steps * -(-work.batch // chip.sms)
         counts = steps * chip.sms * weights, steps * chip.sms, steps, work.batch
         kind = "recurrence persistent" + " backward" * work.backward + " spilled" * (weights > 1 << 16)
-        return [
-            *kernels,
-            Streaming(kind, work.steps * gates, 0, *counts, flops=2 * rows * weights, workspace=workspace),
-        ]
+        persistent = Streaming(kind, work.steps * gates, 0, *counts, flops=2 * rows * weights, workspace=workspace)
+        return [*kernels, persistent]
     shape = work.batch, gated, work.hidden, 1, chip.rate(work.dtype), size, size
     kind = f"recurrence {FAMILIES.get(work.dtype, work.dtype)}" + " backward" * work.backward
     read = weights * size * chip.missed(weights * size)

@@ -32,13 +32,10 @@ def reduction(work: Reduction, chip: Chip) -> list[Kernel]:
     target, parts = chip.sms * (chip.threads // (width * height)), 1
     if split and each >= 256 and blocks <= target:
         parts = max(min(ceil(target / blocks), ceil(each / 16)), ceil(each / 256))
-    variant = (
-        ("inner" if loaded > 1 else "short" if work.length < 128 else "scattered")
-        if along
-        else "outer"
-        if vector > 1
-        else "odd"
-    )
+    if along:
+        variant = "inner" if loaded > 1 else "short" if work.length < 128 else "scattered"
+    else:
+        variant = "outer" if vector > 1 else "odd"
     kind = f"reduction {work.state} {variant}" + " shared" * (parts > 1)
     moved, threads = (work.elements * work.size, outputs * work.size), width * height
     kernel = blocked(chip, kind, *moved, blocks * parts, threads, threads * vector * ceil(each / parts))
@@ -82,9 +79,8 @@ def softmax(work: Softmax, chip: Chip) -> list[Kernel]:
         return [Streaming(f"{name} warp", read, written, work.outer * padded, work.outer * min(padded, WARP_SIZE))]
     held = work.length * work.size <= 48 << 10
     kind = f"{name} {'held' if held else 'long'} {min(work.size, 4)}"
-    return [
-        _rows(chip, kind, read, written, work.outer, work.length, 512 if work.backward else 1024, again * (not held))
-    ]
+    threads = 512 if work.backward else 1024
+    return [_rows(chip, kind, read, written, work.outer, work.length, threads, again * (not held))]
 
 
 def norm(work: Norm, chip: Chip) -> list[Kernel]:
@@ -108,17 +104,13 @@ def norm(work: Norm, chip: Chip) -> list[Kernel]:
         return [moments, Streaming(name, second, size, work.elements, work.outer * work.length, serial, 0, launches)]
     name += f" {'nhwc' if work.inner == 1 else 'nchw'} {min(work.size, 4)}"
     if not work.training:
-        return [
-            Streaming(
-                f"{name} fixed", read, size, work.elements, work.outer * work.length * (work.inner > 1), launches=2
-            )
-        ]
+        planes = work.outer * work.length * (work.inner > 1)
+        return [Streaming(f"{name} fixed", read, size, work.elements, planes, launches=2)]
     if work.inner == 1 and work.kind == "batch":
         down = _power_below(ceil(work.outer / 256), 128)
         down, lanes = (down if down >= 8 else 1), _power_below(work.length, WARP_SIZE)
-        sums = blocked(
-            chip, f"{name} moments", read, 0, ceil(work.length / lanes) * down, 512, work.outer * lanes / down
-        )
+        blocks = ceil(work.length / lanes) * down
+        sums = blocked(chip, f"{name} moments", read, 0, blocks, 512, work.outer * lanes / down)
         return [sums, Streaming(name, second, size, work.elements, launches=3 - work.backward)]
     if work.inner == 1:
         return [Streaming(name, read + second, size, work.elements, work.length, launches=2, workspace=size / 32)]

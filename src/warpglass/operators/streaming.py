@@ -44,11 +44,10 @@ def pooling(work: Pooling, chip: Chip) -> list[Kernel]:
     elif kind == "pooling linear forward nchw":
         threads, steps = pixels, work.planes
     waves = max(1, threads / chip.sms / chip.threads)
+    items, serial = outputs * work.window, waves * steps
     if work.backward:  # its result is zeroed first
-        return [
-            Streaming(kind, after, 2 * before, outputs * work.window, work.inputs, waves * steps, 0, 2, waves=waves)
-        ]
-    return [Streaming(kind, before, after, outputs * work.window, outputs, waves * steps, waves=waves)]
+        return [Streaming(kind, after, 2 * before, items, work.inputs, serial, launches=2, waves=waves)]
+    return [Streaming(kind, before, after, items, outputs, serial, waves=waves)]
 
 
 def indexing(work: Indexing, chip: Chip) -> list[Kernel]:
@@ -120,12 +119,8 @@ def optimiser(work: Optimiser, chip: Chip) -> list[Kernel]:
         tensors += 1
         while left or (chunks and number == len(work.lengths)):
             taken = min(left, (_MOST_CHUNKS - chunks) * _CHUNK)
-            chunks, elements, longest = (
-                chunks + ceil(taken / _CHUNK),
-                elements + taken,
-                max(longest, min(taken, _CHUNK)),
-            )
-            left -= taken
+            chunks, elements, left = chunks + ceil(taken / _CHUNK), elements + taken, left - taken
+            longest = max(longest, min(taken, _CHUNK))
             if chunks == _MOST_CHUNKS or tensors >= _MOST_TENSORS[min(work.lists, 5) - 1] or not taken:
                 sums = launches.get(chunks, [0, 0, 0])
                 launches[chunks] = [sums[0] + 1, sums[1] + elements, sums[2] + longest]

@@ -18,8 +18,7 @@ from warpglass.errors import Error
 from warpglass.files.documents import write_json
 from warpglass.report import terminal
 from warpglass.report.profile import words
-from warpglass.report.profile.bottleneck import RESOURCES
-from warpglass.report.profile.reading import SATURATED
+from warpglass.report.profile.analysis import RESOURCES, SATURATED
 from warpglass.report.profile.summary import Summary
 from warpglass.timing.result import STALL_REASONS, Profile
 
@@ -73,7 +72,7 @@ class Figures:
     @staticmethod
     def of(profile: Profile) -> Figures:
         summary, fit = Summary(profile), profile.occupancy
-        reading, sms = summary.reading, profile.spec.sms
+        reading, sms = summary.analysis, profile.spec.sms
         return Figures(
             time_us=profile.time_us,
             grid=list(profile.grid),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -105,6 +105,9 @@ class LineCounts:
     @property
     def cycles(self) -> float:
         return sum(self.stall_cycles.values())
+
+
+LINE_COUNTS = [field.name for field in fields(LineCounts) if field.name != "stall_cycles"]  # the plain numbers
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import fields
 from itertools import pairwise
 
 import numpy as np
@@ -12,27 +11,16 @@ import numpy as np
 from warpglass.engine.faults import users_line
 from warpglass.engine.memory import Allocation
 from warpglass.hardware.spec import GpuSpec
+from warpglass.timing import result
 from warpglass.timing.chip import state
 from warpglass.timing.code.opcodes import Kind, Pipe, access_bytes, opcode_of
 from warpglass.timing.counters import Counters
 from warpglass.timing.jit import Array
 from warpglass.timing.native.roles import Role
 from warpglass.timing.outcome import Outcome
-from warpglass.timing.result import (
-    STALL_REASONS,
-    Basis,
-    Interval,
-    LineCounts,
-    Profile,
-    PtxLine,
-    Sampling,
-    SourceLine,
-    Timeline,
-    WarpTrack,
-)
+from warpglass.timing.result import LINE_COUNTS, STALL_REASONS, Interval, LineCounts, PtxLine, SourceLine, WarpTrack
 
 _FLOAT_PIPES = Pipe.FP32, Pipe.FP16, Pipe.FP64, Pipe.SFU, Pipe.TENSOR
-_NUMBERS = [field.name for field in fields(LineCounts) if field.name != "stall_cycles"]
 _POINTER_BYTES = 8
 _UNITS = ("tensor", "tma", "copy")
 _UNUSED_TABLES = ("tensor_cores.", "links.", "accuracy.")
@@ -68,8 +56,8 @@ def _stalls_by_reason(cycles: Array) -> dict[str, float]:
 
 
 def _counts(row: Array) -> LineCounts:
-    numbers = dict(zip(_NUMBERS, row.tolist(), strict=False))
-    return LineCounts(stall_cycles=_stalls_by_reason(row[len(_NUMBERS) :]), **numbers)
+    numbers = dict(zip(LINE_COUNTS, row.tolist(), strict=False))
+    return LineCounts(stall_cycles=_stalls_by_reason(row[len(LINE_COUNTS) :]), **numbers)
 
 
 def _rows(outcome: Outcome) -> Iterable[tuple[int, Array]]:
@@ -101,7 +89,7 @@ def _rows(outcome: Outcome) -> Iterable[tuple[int, Array]]:
         ([sass.line for sass in code], of_code, usage["stalls"]),
         ([op.instruction.line for op in sites.ops], of_sites, np.zeros((len(sites.ops), len(STALL_REASONS)))),
     ):
-        rows = np.column_stack([*(columns.get(name, np.zeros(len(lines))) for name in _NUMBERS), stalls])
+        rows = np.column_stack([*(columns.get(name, np.zeros(len(lines))) for name in LINE_COUNTS), stalls])
         yield from ((lines[index], rows[index]) for index in np.flatnonzero(rows.any(1)))
 
 
@@ -166,7 +154,7 @@ def _block_index(outcome: Outcome, cluster: int) -> int:
     return index
 
 
-def _timeline(outcome: Outcome) -> Timeline:
+def _timeline(outcome: Outcome) -> result.Timeline:
     machine, sample, code = outcome.slowest.machine, outcome.slowest.sample, outcome.matching.listing.instructions
     totals = machine.totals[0]
     log, is_full = machine.issues[: totals["issues"]], bool(totals["issues"] == len(machine.issues))
@@ -180,10 +168,10 @@ def _timeline(outcome: Outcome) -> Timeline:
             track.append(Interval(round(start), min(round(end), cycles), sass.opcode, sass.line))
     is_truncated = is_full or bool(sample.queues[0].omitted_cost) or sample.streams.kept_share < 1
     used = {name: tuple(track) for name, track in units.items() if track}
-    return Timeline(cycles, is_truncated, tuple(_warp_tracks(log, outcome)), used)
+    return result.Timeline(cycles, is_truncated, tuple(_warp_tracks(log, outcome)), used)
 
 
-def _basis(outcome: Outcome, spec: GpuSpec) -> Basis:
+def _basis(outcome: Outcome, spec: GpuSpec) -> result.Basis:
     assumed = {
         key: ", ".join(filter(None, (origin.source, origin.note)))
         for key, origin in spec.provenance.items()
@@ -198,25 +186,25 @@ def _basis(outcome: Outcome, spec: GpuSpec) -> Basis:
         )
     if any(segment.spins for segment in outcome.matching.sites.segments) and outcome.launch.program.polls_memory:
         notes.append("Threads that poll memory wait only for the shortest chain of signals, and may take longer.")
-    return Basis(spec.basis, "ptx" if outcome.problem else "sass", assumed, tuple(notes))
+    return result.Basis(spec.basis, "ptx" if outcome.problem else "sass", assumed, tuple(notes))
 
 
-def _sampling(outcome: Outcome) -> Sampling:
+def _sampling(outcome: Outcome) -> result.Sampling:
     dispatch = outcome.chip.dispatch
     simulated = sum(int(timing.ran.sum()) for timing in outcome.timings)
     groups = sum(len(timing.sample.queues) for timing in outcome.timings)
     counts = dispatch.clusters, len(outcome.survey.efforts), simulated, groups
-    return Sampling(*(count * dispatch.cluster_blocks for count in counts))
+    return result.Sampling(*(count * dispatch.cluster_blocks for count in counts))
 
 
-def summarise(outcome: Outcome) -> Profile:
+def summarise(outcome: Outcome) -> result.Profile:
     geometry, program, spec = outcome.launch.geometry, outcome.launch.program, outcome.chip.occupancy.spec
     overhead_us = spec.launch.overhead_us + spec.fitted.cold_start_us
     counters, resources = Counters(outcome, overhead_us), outcome.matching.listing.resources
     arrays, warm = _arrays(outcome), outcome.warm
     ptx_lines, source_lines = _by_line(outcome, _argument_by_line(outcome, arrays))
     read_ranges = {each.own_range for site, (_, each) in arrays.items() if outcome.chip.sites["reads"][site]}
-    return Profile(
+    return result.Profile(
         kernel=program.entry.name,
         grid=geometry.grid,
         block=geometry.block,

@@ -10,7 +10,7 @@ from pygments.lexers import get_lexer_by_name
 from pygments.token import Token, is_token_subtype
 
 from warpglass.report.profile import words
-from warpglass.report.profile.reading import Place, stalls_of
+from warpglass.report.profile.analysis import Place, summed
 from warpglass.report.profile.summary import Summary
 from warpglass.timing.result import PtxLine
 
@@ -44,8 +44,8 @@ class Listing(NamedTuple):
 
 class Listings:
     def __init__(self, summary: Summary) -> None:
-        self._reading, self._advice = summary.reading, summary.advice
-        self._groups = summary.reading.by_place()
+        self._analysis, self._advice = summary.analysis, summary.advice
+        self._groups = summary.analysis.by_place()
         self.places = {place: index for index, place in enumerate(self._groups)}
 
     @property
@@ -58,7 +58,7 @@ class Listings:
         return [self._source(file) for file in sorted(files, key=lambda file: -files[file])]
 
     def _source(self, file: str) -> Listing:
-        text = self._reading.file_text(file)
+        text = self._analysis.file_text(file)
         numbers = {place.line for place in self._groups if place.file == file and not place.is_ptx}
         near = {n + offset for n in numbers for offset in range(-_CONTEXT, _CONTEXT + 1) if 0 < n + offset <= len(text)}
         tokens, shown = _highlighted(file, text), sorted(numbers | near)
@@ -74,32 +74,29 @@ class Listings:
     @property
     def ptx(self) -> Listing:
         """The lines that ran, with their labels and their SASS. Of a very long kernel, the costliest."""
-        ran = sorted(self._reading.profile.ptx_lines, key=lambda line: -line.counts.cycles)
+        ran = sorted(self._analysis.profile.ptx_lines, key=lambda line: -line.counts.cycles)
         remark = f"the {_MOST_PTX_LINES:,} costliest of {len(ran):,} lines" if len(ran) > _MOST_PTX_LINES else ""
-        hottest = _cycles(ran[:1])
-        return Listing(
-            "PTX", list(self._ptx(sorted(ran[:_MOST_PTX_LINES], key=lambda line: line.line), hottest)), remark
-        )
+        shown = sorted(ran[:_MOST_PTX_LINES], key=lambda line: line.line)
+        return Listing("PTX", list(self._ptx(shown, hottest=_cycles(ran[:1]))), remark)
 
     def _ptx(self, ran: list[PtxLine], hottest: float) -> Iterator[Line]:
         previous = ran[0].line - 1 if ran else 0
         for line in ran:
             for number in range(max(previous + 1, line.line - _CONTEXT), line.line):
-                if (text := self._reading.ptx_text(number).partition("//")[0].strip()).endswith(":"):
+                if (text := self._analysis.ptx_text(number).partition("//")[0].strip()).endswith(":"):
                     yield Line(number, [("comment", words.clipped(text, _LONGEST_LINE))])
             sass = [words.clipped(words.printable(each), _LONGEST_LINE) for each in line.sass[:_MOST_SASS_LINES]]
             sass += [f"and {len(line.sass) - len(sass)} more"] * (len(line.sass) > len(sass))
-            tokens = _instruction(words.clipped(self._reading.ptx_text(line.line), _LONGEST_LINE))
+            tokens = _instruction(words.clipped(self._analysis.ptx_text(line.line), _LONGEST_LINE))
             yield self._costed(line.line, tokens, [line], hottest)._replace(notes=sass)
             previous = line.line
 
     def _costed(self, number: int, tokens: Tokens, group: list[PtxLine] | None, hottest: float) -> Line:
         if not group:
             return Line(number, tokens)
-        reading = self._reading
-        stalls = [(reason, cycles / hottest) for reason, cycles in stalls_of(group).items() if cycles > hottest / 200]
-        place, instructions = self.places[reading.place(group[0])], reading.total(lambda c: c.instructions, group)
-        return Line(number, tokens, place, _cycles(group) / reading.warp_cycles, stalls, instructions)
+        counts, place = summed(group), self.places[self._analysis.place(group[0])]
+        stalls = [(reason, each / hottest) for reason, each in counts.stall_cycles.items() if each > hottest / 200]
+        return Line(number, tokens, place, _cycles(group) / self._analysis.warp_cycles, stalls, counts.instructions)
 
 
 def _cycles(lines: list[PtxLine]) -> float:
@@ -109,11 +106,8 @@ def _cycles(lines: list[PtxLine]) -> float:
 def _instruction(text: str) -> Tokens:
     parts = text.split(" ")
     at = int(text.startswith("@") and len(parts) > 1)
-    return [
-        ("", "".join(f"{part} " for part in parts[:at])),
-        ("keyword", parts[at]),
-        ("", f" {' '.join(parts[at + 1 :])}"),
-    ]
+    guard = "".join(f"{part} " for part in parts[:at])
+    return [("", guard), ("keyword", parts[at]), ("", f" {' '.join(parts[at + 1 :])}")]
 
 
 def _highlighted(file: str, text: list[str]) -> list[Tokens]:

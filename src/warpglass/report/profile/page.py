@@ -11,15 +11,13 @@ import jinja2
 
 from warpglass.report import terminal
 from warpglass.report.profile import roofline, words
-from warpglass.report.profile.lanes import Lane, unit_lanes, warp_lanes
+from warpglass.report.profile.analysis import Analysis
+from warpglass.report.profile.lanes import Lane, Look, memory_samples, program_lanes, unit_lanes, warp_lanes
 from warpglass.report.profile.listing import Listings
-from warpglass.report.profile.overview import repeats
-from warpglass.report.profile.reading import Reading
 from warpglass.report.profile.runs import Launches, Run
 from warpglass.report.profile.summary import Summary
-from warpglass.report.program import lanes
 from warpglass.report.program.baseline import Comparison
-from warpglass.report.program.overview import Program
+from warpglass.report.program.overview import Overview, repeats
 from warpglass.timing.result import STALL_REASONS, Profile
 
 _MOST_SECTIONS, _MOST_ROWS = 24, 15
@@ -81,36 +79,29 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": words.percent, "duration": words.duration, "scaled": words.scaled}
-    environment.filters["group"] = _group
+    environment.filters["group"] = _GROUP_OF.__getitem__
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.globals |= {"groups": _GROUPS, "frame": roofline}
     return environment
 
 
-def _group(reason: str) -> str:
-    return _GROUP_OF.get(reason, "math")
-
-
 def page(runs: Sequence[Run], program: str | None = None, comparisons: Sequence[Comparison] = ()) -> str:
     """With `program`, the page starts with the whole of it, and a table of its kernels from which one is chosen."""
-    overview = Program(runs, _MOST_ROWS)
+    overview = Overview(runs, _MOST_ROWS)
     trials = {words.printable(run.label): overview.trials(run) for run in runs if run.trials and not run.base}
     rows = [*overview.kernels, *(row for tried in trials.values() for row in tried)]
     shown = [cell.launches for row in rows for cell in row.cells if cell.launches][:_MOST_SECTIONS]
     owners = {launches: run for run in runs for launches in run.launches}
     sections = [_section(overview.summary(launches), launches, owners[launches]) for launches in shown]
-    return (
-        _templates()
-        .get_template("page.html")
-        .render(
-            title=words.file_name(program) if program else sections[0]["summary"].kernel,
-            overview=overview if program else None,
-            timelines=[_activity(run) for run in runs if program and run.activity.end_to_end_us],
-            comparisons=comparisons,
-            trials=trials,
-            sections=sections,
-            section_of={launches: index for index, launches in enumerate(shown)},
-        )
+    template = _templates().get_template("page.html")
+    return template.render(
+        title=words.file_name(program) if program else sections[0]["summary"].kernel,
+        overview=overview if program else None,
+        timelines=[_activity(run) for run in runs if program and run.activity.end_to_end_us],
+        comparisons=comparisons,
+        trials=trials,
+        sections=sections,
+        section_of={launches: index for index, launches in enumerate(shown)},
     )
 
 
@@ -121,14 +112,14 @@ def embedded(runs: Sequence[Run]) -> str:
 
 def _activity(run: Run) -> dict[str, Any]:
     """What the page's script draws, in nanoseconds. A slice is three numbers: start, length and look."""
-    looks: dict[lanes.Look, int] = {}
+    looks: dict[Look, int] = {}
     rows = []
-    for title, slices in lanes.lanes(run.activity):
+    for title, slices in program_lanes(run.activity):
         numbers = []
         for start_us, end_us, look in slices:
             numbers += [round(start_us * 1e3), round((end_us - start_us) * 1e3), looks.setdefault(look, len(looks))]
         rows.append({"label": title, "slices": numbers})
-    for title, samples in lanes.memory(run.activity).items():
+    for title, samples in memory_samples(run.activity).items():
         rows.append({"label": title, "samples": [(round(each.time_us * 1e3), *each[1:]) for each in samples]})
     length = round(run.activity.end_to_end_us * 1e3)
     return {"label": words.printable(run.label), "cycles": length, "lanes": rows, "looks": list(looks)}
@@ -146,23 +137,23 @@ def _section(summary: Summary, launches: Launches, run: Run) -> dict[str, Any]:
         "levels": hierarchy(summary.profile),
         "sources": listings.sources,
         "ptx": listings.ptx,
-        "timeline": _timeline(summary.reading),
+        "timeline": _timeline(summary.analysis),
     }
 
 
-def _timeline(reading: Reading) -> dict[str, Any]:
+def _timeline(analysis: Analysis) -> dict[str, Any]:
     """What the page's script draws. An interval is four numbers: start, length, state and PTX line."""
-    profile, states = reading.profile, dict[tuple[str, str], int]()
+    profile, states = analysis.profile, dict[tuple[str, str], int]()
 
     def packed(lane: Lane, block: int | None = None) -> dict[str, Any]:
         numbers = []
         for each in lane.intervals:
-            group = _group(each.state) if lane.unit is None else "tensor" if lane.unit == "tensor" else "global"
+            group = _GROUP_OF[each.state] if lane.unit is None else "tensor" if lane.unit == "tensor" else "global"
             state = states.setdefault((each.state, group), len(states))
             numbers += [each.start, each.end - each.start, state, each.ptx_line]
         return {"label": lane.label, "role": lane.role, "slot": lane.slot, "block": block, "intervals": numbers}
 
-    units, warps = [packed(lane) for lane in unit_lanes(reading)], warp_lanes(reading)
+    units, warps = [packed(lane) for lane in unit_lanes(analysis)], warp_lanes(analysis)
     tracks = [packed(lane, track.block) for track, lane in warps]
     used = {number for lane in (*units, *tracks) for number in lane["intervals"][3::4]}
     return {
@@ -172,7 +163,7 @@ def _timeline(reading: Reading) -> dict[str, Any]:
         "warps": tracks,
         "states": [{"group": group, "text": STALL_REASONS.get(state, state)} for state, group in states],
         "lines": {
-            line.line: [str(reading.place(line)), words.clipped(reading.ptx_text(line.line), 70)]
+            line.line: [str(analysis.place(line)), words.clipped(analysis.ptx_text(line.line), 70)]
             for line in profile.ptx_lines
             if line.line in used
         },

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import NamedTuple
 
 from warpglass.hardware.spec import BASES, FIGURES
@@ -10,8 +10,7 @@ from warpglass.report import terminal
 from warpglass.report.occupancy import describe_limiters
 from warpglass.report.profile import words
 from warpglass.report.profile.advice import advice
-from warpglass.report.profile.bottleneck import bottleneck
-from warpglass.report.profile.reading import Reading, stalls_of
+from warpglass.report.profile.analysis import Analysis, bottleneck, summed
 from warpglass.report.profile.roofline import work_of
 from warpglass.timing.result import STALL_REASONS, Profile
 
@@ -29,11 +28,11 @@ class Share(NamedTuple):
 
 class Summary:
     def __init__(self, profile: Profile) -> None:
-        self.profile, self.reading = profile, Reading(profile)
+        self.profile, self.analysis = profile, Analysis(profile)
         self.kernel = words.kernel_name(profile.kernel)
         self.gpu = words.printable(profile.spec.title)
-        self.bottleneck = bottleneck(self.reading)
-        self.advice = advice(self.reading)
+        self.bottleneck = bottleneck(self.analysis)
+        self.advice = advice(self.analysis)
 
     @property
     def launch(self) -> str:
@@ -56,17 +55,17 @@ class Summary:
 
     @property
     def stalls(self) -> list[Share]:
-        rows = [Share(key, key, self.reading.stall_share(key), meaning) for key, meaning in STALL_REASONS.items()]
+        rows = [Share(key, key, self.analysis.stall_share(key), meaning) for key, meaning in STALL_REASONS.items()]
         return sorted((row for row in rows if row.fraction >= _LEAST_STALL), key=lambda row: -row.fraction)
 
     @property
     def hot_lines(self) -> list[Share]:
         """Keyed by the reason for most of the line's cycles."""
-        reading = self.reading
-        stalls = {place: stalls_of(lines) for place, lines in reading.by_place().items()}
-        shares = {place: sum(cycles.values()) / reading.warp_cycles for place, cycles in stalls.items()}
+        analysis = self.analysis
+        stalls = {place: summed(lines).stall_cycles for place, lines in analysis.by_place().items()}
+        shares = {place: sum(cycles.values()) / analysis.warp_cycles for place, cycles in stalls.items()}
         hottest = sorted((place for place in shares if shares[place] >= 0.01), key=lambda place: -shares[place])
-        return [Share(next(iter(stalls[p])), str(p), shares[p], reading.text(p)) for p in hottest[:_HOT_LINES]]
+        return [Share(next(iter(stalls[p])), str(p), shares[p], analysis.text(p)) for p in hottest[:_HOT_LINES]]
 
     @property
     def range(self) -> str:
@@ -95,7 +94,7 @@ class Summary:
         return (
             f"{words.percent(self.profile.achieved_occupancy)} achieved, {words.percent(fit.fraction)} possible: "
             f"{words.counted(fit.blocks_per_sm, 'block')} an SM, limited by {describe_limiters(fit)}; "
-            f"{max(self.reading.blocks / fit.blocks_per_wave, 0.01):,.2f} waves"
+            f"{max(self.analysis.blocks / fit.blocks_per_wave, 0.01):,.2f} waves"
         )
 
     @property
@@ -112,15 +111,13 @@ class Summary:
 
     @property
     def basis(self) -> str:
-        return words.printable(" ".join(self._basis()))
-
-    def _basis(self) -> Iterator[str]:
         basis = self.profile.basis
-        yield f"Predictions rest on {BASES[basis.figures]}."
+        said = [f"Predictions rest on {BASES[basis.figures]}."]
         if basis.assumed:
-            yield f"Assumed: {_listed(basis.assumed)}; `warpglass gpus` gives their values and origins."
-        yield "Caches start cold" + (", and the instructions are ptxas's SASS." if basis.code == "sass" else ".")
-        yield from (f"{note[0].upper()}{note[1:].rstrip('.')}." for note in basis.notes if note)
+            said.append(f"Assumed: {_listed(basis.assumed)}; `warpglass gpus` gives their values and origins.")
+        said.append("Caches start cold" + (", and the instructions are ptxas's SASS." if basis.code == "sass" else "."))
+        said += [f"{note[0].upper()}{note[1:].rstrip('.')}." for note in basis.notes if note]
+        return words.printable(" ".join(said))
 
 
 def _listed(keys: Collection[str]) -> str:

@@ -8,10 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from warpglass.report.profile import words
-from warpglass.report.profile.lanes import unit_lanes, warp_lanes
-from warpglass.report.profile.reading import Reading
+from warpglass.report.profile.analysis import Analysis
+from warpglass.report.profile.lanes import memory_samples, program_lanes, unit_lanes, warp_lanes
 from warpglass.report.profile.runs import Run
-from warpglass.report.program.lanes import lanes, memory
 from warpglass.timing.result import Profile
 
 VERSION = 1
@@ -56,23 +55,23 @@ def _slice(name: str, start_us: float, end_us: float) -> Event:
 
 
 def _program(run: Run, process: int) -> Iterator[Event]:
-    rows = list(lanes(run.activity))
+    rows = list(program_lanes(run.activity))
     yield from _names(process, run.label, [title for title, _ in rows])
     for index, (_, slices) in enumerate(rows):
         for start_us, end_us, (name, group, details) in slices:
             yield _slice(name, start_us, end_us) | _track(process, index) | {"cat": group, "args": dict(details)}
-    for name, samples in memory(run.activity).items():
+    for name, samples in memory_samples(run.activity).items():
         for time_us, used, reserved in samples:
             sizes = {"in use": used, "reserved": reserved}
             yield {"ph": "C", "name": name, "pid": process, "ts": round(time_us, 3), "args": sizes}
 
 
 def _sm(profile: Profile, label: str, start_us: float, process: int) -> Iterator[Event]:
-    reading, origin, clock = Reading(profile), start_us + profile.launch_overhead_us, profile.clock_mhz
-    rows = [(lane.label, lane) for lane in unit_lanes(reading)]
-    rows += [(f"block {track.block} {lane.label} {lane.role}".rstrip(), lane) for track, lane in warp_lanes(reading)]
+    analysis, origin, clock = Analysis(profile), start_us + profile.launch_overhead_us, profile.clock_mhz
+    rows = [(lane.label, lane) for lane in unit_lanes(analysis)]
+    rows += [(f"block {track.block} {lane.label} {lane.role}".rstrip(), lane) for track, lane in warp_lanes(analysis)]
     details = {
-        line.line: {"line": str(reading.place(line)), "ptx": reading.ptx_text(line.line)[:120]}
+        line.line: {"line": str(analysis.place(line)), "ptx": analysis.ptx_text(line.line)[:120]}
         for line in profile.ptx_lines
     }
     yield from _names(process, f"one SM of {label}: {words.kernel_name(profile.kernel)}", [name for name, _ in rows])

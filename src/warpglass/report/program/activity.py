@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple, TypeVar
 
-from warpglass.report.program.communication import Communication
 from warpglass.report.program.records import Item, Label, Origin, Peak, Stretch
 from warpglass.runtime.work import Site
 
+_OPEN_STRETCHES = 4096
 MOST_EVENTS = 100_000
 
 _OPEN_GAPS = 4096  # an item of another stream that ends later may yet fill these
@@ -20,6 +20,46 @@ _MOST_SAMPLES = 2048
 _STEPS_KEPT = 64
 
 _Key = TypeVar("_Key", bound=Hashable)
+
+
+class _Union:
+    """The length of stretches that come in the order of their ends."""
+
+    def __init__(self) -> None:
+        self.time_us, self._apart = 0.0, deque[tuple[float, float]](maxlen=_OPEN_STRETCHES)
+
+    def add(self, start_us: float, end_us: float) -> None:
+        while self._apart and self._apart[-1][1] > start_us:
+            first_us, last_us = self._apart.pop()
+            self.time_us -= last_us - first_us
+            start_us, end_us = min(start_us, first_us), max(end_us, last_us)
+        self._apart.append((start_us, end_us))
+        self.time_us += end_us - start_us
+
+
+class Communication:
+    """What communication costs a GPU. Each moment counts once, as the first that holds: other work, a transfer, a wait
+    in a collective, and a wait in a send or a receive."""
+
+    def __init__(self) -> None:
+        self._work, self._moving, self._gathering, self._all = (_Union() for _ in range(4))
+        self.transfer_us = 0.0
+
+    def add(self, label: Label, item: Item) -> None:
+        begun_us = min(item.start_us + item.late_us, item.end_us)
+        if label.link:
+            self.transfer_us += item.end_us - begun_us
+        else:
+            self._work.add(item.start_us, item.end_us)
+        self._moving.add(begun_us, item.end_us)
+        self._gathering.add(begun_us if label.link == "pair" else item.start_us, item.end_us)
+        self._all.add(item.start_us, item.end_us)
+
+    @property
+    def times(self) -> dict[str, float]:
+        lengths = [each.time_us for each in (self._work, self._moving, self._gathering, self._all)]
+        exposed, straggler, bubble = (round(wider - narrower, 3) for narrower, wider in pairwise(lengths))
+        return {"transfer_us": self.transfer_us, "exposed_us": exposed, "straggler_us": straggler, "bubble_us": bubble}
 
 
 class Cause(NamedTuple):

@@ -70,11 +70,9 @@ def _idling(activity: Activity) -> Iterator[Advice]:
 
 
 def _flaws(activity: Activity) -> Iterator[Advice]:
-    flawed = [label for label in activity.tallies if label.flaw and label.origin.phase != "parameters"]
-    details = {(label.flaw[0], label.origin.site): label.flaw[1] for label in reversed(flawed) if label.flaw}
-    tallies = activity.by(
-        lambda label: [(label.flaw[0], label.origin.site)] if label.flaw and label.origin.phase != "parameters" else []
-    )
+    flaws = {label: label.flaw for label in activity.tallies if label.flaw and label.origin.phase != "parameters"}
+    details = {(kind, label.origin.site): detail for label, (kind, detail) in reversed(flaws.items())}
+    tallies = activity.by(lambda label: [(flaws[label][0], label.origin.site)] if label in flaws else [])
     for (kind, site), each in tallies.items():
         copies = f"{words.counted(each.count, 'copy', 'copies')} of {words.scaled(each.size, 'B')} in all"
         subject = f"pageable memory slows {copies}" if kind == "pageable" else details[kind, site]

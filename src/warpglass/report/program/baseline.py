@@ -13,7 +13,7 @@ from warpglass.files import documents
 from warpglass.report import terminal
 from warpglass.report.profile import words
 from warpglass.report.profile.document import VERSION
-from warpglass.report.profile.overview import Cell, Row
+from warpglass.report.program.overview import Cell, Row
 
 _WANTED = "a file that `warpglass profile --json` wrote"
 _MOST_CHANGES = 6

@@ -10,15 +10,16 @@ from typing import Any, NamedTuple
 from warpglass.hardware.spec import BASES
 from warpglass.report import terminal
 from warpglass.report.profile import words
-from warpglass.report.profile.overview import Cell, Overview, Row, brief
-from warpglass.report.profile.runs import Run
+from warpglass.report.profile.runs import Launches, Run, side_by_side
 from warpglass.report.profile.sources import source_lines
+from warpglass.report.profile.summary import Summary
 from warpglass.report.program.activity import MOST_EVENTS, Activity, Cause, Tally, modules
 from warpglass.report.program.advice import Advice, advice, place
 from warpglass.report.program.records import Label, Origin
 from warpglass.runtime.work import Site
 
-HOLDERS = {
+_LONGEST_PROBLEM = 300
+_HOLDERS = {
     "parameters": "parameters",
     "forward": "activations",
     "backward": "gradients and backward's temporaries",
@@ -41,31 +42,80 @@ _LONGEST_CODE = 56
 _LEAST_SHARE = 0.005
 
 
+class Cell(NamedTuple):
+    """`value` is a time, and `remarks` go with it. Without a time, they say why."""
+
+    value: str
+    remarks: tuple[str, ...] = ()
+    launches: Launches | None = None
+    share: float | None = None
+
+
+class Row(NamedTuple):
+    label: str
+    remark: str
+    cells: list[Cell]
+
+
 class Table(NamedTuple):
     title: str
     rows: list[Row]
 
 
-def operator_name(label: Label) -> str:
-    return words.kernel_name(label.name) if label.kind == "kernel" else words.printable(label.name)
-
-
-def breakdowns(activity: Activity) -> dict[str, dict[Any, Tally]]:
-    """The GPU's time. A module's and a range's includes that of those within it."""
-    return {
-        "operators": activity.by(lambda label: [operator_name(label)]),
-        "modules": activity.by(modules),
-        "lines": activity.by(lambda label: filter(None, [label.origin.site])),
-        "ranges": activity.by(lambda label: label.ranges),
-    }
-
-
-class Program(Overview):
+class Overview:
     """A table has at most `most_rows`."""
 
     def __init__(self, runs: Sequence[Run], most_rows: int) -> None:
-        super().__init__(runs)
-        self._most_rows, self._source = most_rows, functools.cache(lambda file: source_lines(file, ""))
+        self.runs, self._most_rows = runs, most_rows
+        self._source = functools.cache(lambda file: source_lines(file, ""))
+        self._summaries: dict[Launches, Summary] = {}
+
+    def summary(self, launches: Launches) -> Summary:
+        if launches not in self._summaries:
+            assert launches.profile
+            self._summaries[launches] = Summary(launches.profile)
+        return self._summaries[launches]
+
+    @property
+    def labels(self) -> list[str]:
+        return [words.printable(run.label) for run in self.runs]
+
+    @functools.cached_property
+    def kernels(self) -> list[Row]:
+        """The costliest first. A cell has the mean time of one launch."""
+        rows = sorted(side_by_side(self.runs), key=lambda row: -_first(row).total_us)
+        return [
+            Row(
+                words.kernel_name(_first(row).kernel), _extent(_first(row)), [self._cell(run, row) for run in self.runs]
+            )
+            for row in rows
+        ]
+
+    def _reference(self, run: Run) -> Run:
+        return run.base or self.runs[0]
+
+    def _cell(self, run: Run, row: list[Launches | None]) -> Cell:
+        launches, reference = row[self.runs.index(run)], row[self.runs.index(self._reference(run))]
+        if launches is None or launches.profile is None:
+            return Cell("", (_brief(launches.problem if launches else run.failure) or "not launched",))
+        remarks = [self.summary(launches).bottleneck.label]
+        if reference and reference is not launches and reference.profile:
+            remarks.insert(0, words.change(launches.mean_us, reference.mean_us))
+        if _extent(launches) != _extent(_first(row)):
+            remarks.append(_extent(launches))
+        return Cell(words.duration(launches.mean_us), tuple(remarks), launches)
+
+    def trials(self, run: Run) -> list[Row]:
+        """What autotuning tried, in its order."""
+        return [
+            Row(words.kernel_name(each.kernel), words.printable(each.configuration or ""), [self._trial(each)])
+            for each in run.trials
+        ]
+
+    def _trial(self, launches: Launches) -> Cell:
+        if launches.profile is None:
+            return Cell("", (_brief(launches.problem),))
+        return Cell(words.duration(launches.mean_us), (self.summary(launches).bottleneck.label,), launches)
 
     @property
     def totals(self) -> list[Row]:
@@ -90,7 +140,7 @@ class Program(Overview):
     ) -> Row:
         cells = []
         for run in self.runs:
-            value, reference, remarks = measure(run), self.reference(run), list[str]()
+            value, reference, remarks = measure(run), self._reference(run), list[str]()
             if compares and not run.is_complete:
                 remarks.append("incomplete")
             elif compares and reference is not run and reference.is_complete and value and measure(reference):
@@ -115,14 +165,14 @@ class Program(Overview):
 
         peaks, lengths = [each.peak for each in activities], [each.end_to_end_us for each in activities]
         used, holders = [each.used_bytes for each in peaks], [each.holders for each in peaks]
-        kinds = [_merged(each, lambda origin: HOLDERS[origin.phase]) for each in holders]
+        kinds = [_merged(each, lambda origin: _HOLDERS[origin.phase]) for each in holders]
         lines = [_merged(each, lambda origin: origin._replace(module="")) for each in holders]
         idle = [_merged(each.idle, _cause) for each in activities]
         tables = [
             of("operators", "operator", lambda name, tally: (name, words.counted(tally.count, "call"))),
             of("lines", "line", lambda site, _: (place(site), self._code(site))),
             of("modules", "module", lambda name, tally: (words.printable(name), _backward(tally))),
-            of("ranges", "NVTX range", lambda name, _: (brief(name), self._times(name))),
+            of("ranges", "NVTX range", lambda name, _: (_brief(name), self._times(name))),
             self._table("why the GPU idles", idle, lengths, lambda name: (name, "")),
             self._table("memory at the peak, by line", lines, used, self._holder, terminal.size),
             self._table("memory at the peak", kinds, used, lambda name: (name, ""), terminal.size),
@@ -160,7 +210,7 @@ class Program(Overview):
         return words.clipped("".join(lines).strip(), _LONGEST_CODE)
 
     def _holder(self, origin: Origin) -> tuple[str, str]:
-        return place(origin.site), HOLDERS[origin.phase] if origin.phase else self._code(origin.site)
+        return place(origin.site), _HOLDERS[origin.phase] if origin.phase else self._code(origin.site)
 
     def _times(self, name: str) -> str:
         count = next((run.activity.ranges[name].count for run in self.runs if name in run.activity.ranges), 0)
@@ -180,6 +230,45 @@ class Program(Overview):
     def notes(self) -> list[str]:
         notes = [note for run in self.runs for note in _notes(run)]
         return [words.printable(note) for note in dict.fromkeys([*notes, *_general_notes(self.runs)])]
+
+
+def _first(row: list[Launches | None]) -> Launches:
+    return next(filter(None, row))
+
+
+def _extent(launches: Launches) -> str:
+    count = words.counted(launches.count, "launch", "launches")
+    return f"grid {words.shape(launches.grid)}" + (f", {count}" if launches.count > 1 else "")
+
+
+def _brief(problem: str | None) -> str:
+    return words.clipped(words.printable(" ".join((problem or "").split())), _LONGEST_PROBLEM)
+
+
+def repeats(launches: Launches) -> str | None:
+    """How one profile stands for several launches."""
+    if launches.count < 2:
+        return None
+    if launches.simulated == 1:
+        return f"All {launches.count:,} launches do the same work, so one was simulated."
+    return (
+        f"Its work depends on its data, so {launches.simulated:,} of {launches.count:,} launches were simulated. "
+        "This is the slowest."
+    )
+
+
+def operator_name(label: Label) -> str:
+    return words.kernel_name(label.name) if label.kind == "kernel" else words.printable(label.name)
+
+
+def breakdowns(activity: Activity) -> dict[str, dict[Any, Tally]]:
+    """The GPU's time. A module's and a range's includes that of those within it."""
+    return {
+        "operators": activity.by(lambda label: [operator_name(label)]),
+        "modules": activity.by(modules),
+        "lines": activity.by(lambda label: filter(None, [label.origin.site])),
+        "ranges": activity.by(lambda label: label.ranges),
+    }
 
 
 def _merged(values: Mapping[Any, float], key: Callable[[Any], Any]) -> Mapping[Any, float]:
@@ -215,13 +304,13 @@ def _notes(run: Run) -> Iterator[str]:
         yield f"{run.label} is {run.base.label} with {', '.join(run.settings)}."
         return
     if run.failure:
-        yield f"On {run.label} the program stopped: {brief(run.failure)}"
+        yield f"On {run.label} the program stopped: {_brief(run.failure)}"
     if run.untimed:
         count, names = words.counted(run.untimed.total(), "launch", "launches"), map(words.kernel_name, run.untimed)
-        yield f"Not timed: {count} that --kernel leaves out ({brief(', '.join(names))})."
+        yield f"Not timed: {count} that --kernel leaves out ({_brief(', '.join(names))})."
     for each in run.own_launches:
         if each.problem and each.profile:
-            yield f"Not timed: some launches of {words.kernel_name(each.kernel)}: {brief(each.problem)}"
+            yield f"Not timed: some launches of {words.kernel_name(each.kernel)}: {_brief(each.problem)}"
     if run.activity.tallies:
         yield f"On {run.label}, predictions rest on {BASES[run.spec.basis]}."
     if rough := run.activity.by(lambda label: [label.name] * label.is_roofline):

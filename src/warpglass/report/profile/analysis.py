@@ -1,21 +1,34 @@
-"""The quantities that a profile's sentences are made from."""
+"""The quantities that a profile's sentences are made from, and what sets the kernel's time."""
 
 from __future__ import annotations
 
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
 from warpglass.report.profile import words
 from warpglass.report.profile.sources import parameter_names, source_lines
-from warpglass.timing.result import LineCounts, Profile, PtxLine
+from warpglass.timing.result import LINE_COUNTS, STALL_REASONS, LineCounts, Profile, PtxLine
 
 SATURATED = 0.6  # of a peak: from here on, the queue before a unit sets the pace
 _CHIP_RESOURCES = ("l2", "dram")
 NEAR_THE_ROOF = 0.7  # of a peak: below this, there is a next step to name
+RESOURCES = {
+    "issue": "instruction issue",
+    "fp32": "FP32 arithmetic",
+    "integer": "integer arithmetic",
+    "fp64": "FP64 arithmetic",
+    "special": "special functions",
+    "tensor": "the Tensor Cores",
+    "shared": "shared memory bandwidth",
+    "l1": "L1 bandwidth",
+    "l2": "L2 bandwidth",
+    "dram": "DRAM bandwidth",
+}
+_NOT_WAITING = ("selected", "not_selected")
 
 
 class Place(NamedTuple):
@@ -29,13 +42,14 @@ class Place(NamedTuple):
         return f"{words.file_name(self.file)}:{self.line}"
 
 
-class Reading:
+class Analysis:
     def __init__(self, profile: Profile) -> None:
         self.profile = profile
         self.blocks = math.prod(profile.grid)
         self.busy_sms = min(self.blocks, profile.spec.sms)
         self.running_share = max(1 - profile.launch_overhead_us / profile.time_us, 1 / max(profile.cycles, 1))
         self._running_cycles = max(profile.cycles * self.running_share, 1)
+        self.total = summed(profile.ptx_lines)
         self.warp_cycles = sum(profile.stalls.values()) or 1
         self._texts: dict[str, list[str]] = {}
 
@@ -67,7 +81,7 @@ class Reading:
 
     @cached_property
     def is_uncoalesced(self) -> bool:
-        return self.total(lambda c: c.sectors) >= 1.5 * self.total(lambda c: c.ideal_sectors) > 0
+        return self.total.sectors >= 1.5 * self.total.ideal_sectors > 0
 
     @property
     def dram_share(self) -> float:
@@ -117,9 +131,6 @@ class Reading:
     def stall_share(self, *reasons: str) -> float:
         return sum(self.profile.stalls.get(reason, 0) for reason in reasons) / self.warp_cycles
 
-    def total(self, measure: Callable[[LineCounts], float], lines: Iterable[PtxLine] | None = None) -> float:
-        return sum(measure(line.counts) for line in (self.profile.ptx_lines if lines is None else lines))
-
     def place(self, line: PtxLine) -> Place:
         return Place(*line.source) if line.source else Place(self.profile.ptx_name, line.line, True)
 
@@ -131,7 +142,7 @@ class Reading:
 
     def worst(self, measure: Callable[[LineCounts], float], lines: Iterable[PtxLine] | None = None) -> Place:
         places = self.by_place(lines)
-        return max(places, key=lambda place: self.total(measure, places[place]))
+        return max(places, key=lambda place: sum(measure(line.counts) for line in places[place]))
 
     @cached_property
     def ptx(self) -> list[str]:
@@ -153,20 +164,64 @@ class Reading:
         return lines[place.line - 1].strip() if 0 < place.line <= len(lines) else ""
 
 
-def stalls_of(lines: Iterable[PtxLine]) -> dict[str, float]:
-    """Warp cycles by reason, the largest first."""
-    total = Counter[str]()
+def summed(lines: Collection[PtxLine]) -> LineCounts:
+    """The reason with the most stall cycles comes first."""
+    stalls = Counter[str]()
     for line in lines:
-        total.update(line.counts.stall_cycles)
-    return dict(total.most_common())
+        stalls.update(line.counts.stall_cycles)
+    numbers = {name: sum(getattr(line.counts, name) for line in lines) for name in LINE_COUNTS}
+    return LineCounts(stall_cycles=dict(stalls.most_common()), **numbers)
 
 
-class Advice(NamedTuple):
-    """`weight` is roughly the share of the time that is at stake. It only orders and filters."""
+class Bottleneck(NamedTuple):
+    """`kind` is `launch`, `atomics`, `latency` or a key of `Profile.throughput`."""
 
     kind: str
-    finding: str
-    remedy: str
-    weight: float
-    place: Place | None = None
-    predicted_us: float | None = None  # after the change
+    label: str
+    sentence: str
+
+
+def bottleneck(analysis: Analysis) -> Bottleneck:
+    profile = analysis.profile
+    if analysis.is_launch_bound:
+        overhead = words.duration(profile.launch_overhead_us)
+        sentence = f"Bound by the launch: an empty kernel takes {overhead}, and this one has little more to do."
+        return Bottleneck("launch", "launch overhead", sentence)
+    queueing = analysis.share_of_run(analysis.total.contention_cycles)
+    if queueing >= max(0.5, analysis.pressure[analysis.busiest] - 0.2):
+        sentence = f"Bound by atomics, which queue on the same addresses for {words.percent(queueing)} of the time."
+        return Bottleneck("atomics", "contended atomics", sentence)
+    return _throughput(analysis) if analysis.is_saturated else _latency(analysis)
+
+
+def _throughput(analysis: Analysis) -> Bottleneck:
+    profile, key = analysis.profile, analysis.busiest
+    label, overall = RESOURCES.get(key, profile.throughput[key].label), profile.throughput[key].fraction
+    level = f"{words.percent(overall)} of the peak"
+    if analysis.pressure[key] - overall > 0.1 or overall < SATURATED:
+        busy = words.percent(analysis.pressure[key])
+        level = f"{busy} of the peak {_where(analysis)} ({words.percent(overall)} overall)"
+    return Bottleneck(key, label.removeprefix("the "), f"Bound by {label}, at {level}.")
+
+
+def _where(analysis: Analysis) -> str:
+    """Why a resource is busier than it is on average."""
+    while_running = analysis.profile.throughput[analysis.busiest].fraction / analysis.running_share
+    if analysis.pressure[analysis.busiest] - while_running < 0.05:
+        return "once the kernel runs"
+    return _on_few_sms(analysis) if analysis.busy_sms < analysis.profile.spec.sms else "on the SMs with the most blocks"
+
+
+def _on_few_sms(analysis: Analysis) -> str:
+    return f"with {analysis.busy_sms} of {analysis.profile.spec.sms} SMs at work"
+
+
+def _latency(analysis: Analysis) -> Bottleneck:
+    profile = analysis.profile
+    waits = [reason for reason in STALL_REASONS if reason not in _NOT_WAITING]
+    reason = max(waits, key=analysis.stall_share)
+    most = max(math.ceil(100 * throughput.fraction) for throughput in profile.throughput.values())
+    few = f", {_on_few_sms(analysis)}" if analysis.has_few_blocks else ""
+    waiting = f"a warp spends {words.percent(analysis.stall_share(reason))} of its time {STALL_REASONS[reason]}"
+    sentence = f"Bound by latency{few}: {waiting}, and no unit passes {most}% of its peak."
+    return Bottleneck("latency", "latency", sentence)
