@@ -18,7 +18,7 @@ from warpglass.cuda.runtime.structures import FunctionAttributes
 from warpglass.runtime import pointers
 from warpglass.runtime.status import Status
 
-_SKIPPED = re.compile(
+SKIPPED = re.compile(
     r"(__)?cudaLaunch(Cooperative)?Kernel\w*|cudaMemset\w*|cudaMemcpyToSymbol\w*|cuda(Func|Kernel)SetAttribute\w*"
     r"|cublas(?!Create|Destroy|Get|LtGet|LtMatmulAlgo|.(geqrf|gels|getr))\w+"
 )
@@ -26,10 +26,6 @@ _STOPPING = re.compile(
     r"cu(Module|Link|Launch|Library|Func)\w+|cuda(Library\w+|GetSymbolAddress)|nvrtc\w+"
     r"|cublas.(geqrf|gels|getr)\w+|cusparse(?!\w*GetError)\w+"
 )
-
-
-def is_skipped(name: str) -> bool:
-    return bool(_SKIPPED.fullmatch(name))
 
 
 def _stop(runtime: Runtime) -> int:

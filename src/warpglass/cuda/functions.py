@@ -27,17 +27,13 @@ class Function:
         self.kernel, self._spec = kernel, kernel.gpu.spec
         self.directives = kernel.program.entry.directives
         self.max_dynamic_shared_bytes = max(self._spec.block.default_shared_bytes - kernel.static_shared_bytes, 0)
-        self.carveout = -1
+        self.carveout: int | None = None
         self.required_cluster = [*self.directives.get("reqnctapercluster", ()), 0, 0, 0][:3]
         self.allows_large_clusters = False
 
     @property
     def resources(self) -> Resources:
         return resources_of(self.kernel, self._spec)
-
-    @property
-    def registers(self) -> int:
-        return self.resources.registers
 
     @property
     def max_threads(self) -> int:
@@ -57,7 +53,7 @@ class Function:
             self.max_dynamic_shared_bytes = value
         elif attribute == _CARVEOUT:
             require(-1 <= value <= 100)
-            self.carveout = value
+            self.carveout = None if value < 0 else value
         elif _CLUSTER_WIDTH <= attribute <= _CLUSTER_DEPTH:
             require(value >= 0)
             require("reqnctapercluster" not in self.directives, Status.NOT_PERMITTED)
@@ -68,9 +64,9 @@ class Function:
             require(attribute == _SCHEDULING_POLICY)
 
     def occupancy(self, threads: int, dynamic_shared_bytes: int, cluster_blocks: int | None = None) -> Occupancy:
-        shared_bytes = self.resources.static_shared_bytes + dynamic_shared_bytes
-        carveout = None if self.carveout < 0 else self.carveout
-        demand = Demand(threads, self.registers, shared_bytes, self.resources.barriers, carveout, cluster_blocks)
+        used = self.resources
+        shared_bytes = used.static_shared_bytes + dynamic_shared_bytes
+        demand = Demand(threads, used.registers, shared_bytes, used.barriers, self.carveout, cluster_blocks)
         return Occupancy(self._spec, demand)
 
     def active_blocks(self, threads: int, dynamic_shared_bytes: int) -> int:
@@ -93,20 +89,19 @@ class Function:
         return list(map(pointers.read_bytes, pointers.read_words(array, len(sizes)), sizes))
 
     def split_arguments(self, packed: bytes) -> list[bytes]:
-        """From one buffer, laid out as the kernel's parameters are."""
-        places = self.kernel.program.places
-        require(len(packed) >= max((at + each.size for each, at in places.params.items()), default=0))
-        return [packed[at : at + parameter.size] for parameter, at in places.params.items()]
+        arguments = self.kernel.split_arguments(packed)
+        require(list(map(len, arguments)) == list(self.kernel.parameter_sizes))
+        return arguments
 
     def launch(
         self,
         grid: Dim3,
         block: Dim3,
         arguments: list[bytes],
-        shared_bytes: int = 0,
-        cluster: Dim3 | None = None,
-        is_cooperative: bool = False,
-        is_captured: bool = True,
+        shared_bytes: int,
+        cluster: Dim3 | None,
+        is_cooperative: bool,
+        is_captured: bool,
     ) -> KernelLaunch:
         """Checked, and ready to be given to a stream."""
         if cluster is None and all(self.required_cluster):
@@ -116,8 +111,8 @@ class Function:
             self._check_room(math.prod(grid), math.prod(block), shared_bytes, cluster, is_cooperative)
         except CudaError as error:
             raise CudaError(error.status, f"cannot launch {demangle(self.kernel.name)}: {error.reason}") from None
-        carveout = None if self.carveout < 0 else self.carveout
-        launch = self.kernel.bind(Configuration(grid, block, arguments, shared_bytes, cluster, carveout), is_captured)
+        configuration = Configuration(grid, block, arguments, shared_bytes, cluster, self.carveout)
+        launch = self.kernel.bind(configuration, is_captured)
         if (gpu := self.kernel.gpu).spec.reaches_pageable_memory:
             launch.allocations += gpu.memory.pageable(launch.params, self.kernel.follows_pointers)
         return launch

@@ -9,9 +9,9 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable
 
-from warpglass.cuda.abi import Pointer
+from warpglass.cuda.abi import Interface, Pointer
 from warpglass.cuda.libraries import NVTX
-from warpglass.cuda.runtime.state import Runtime, export
+from warpglass.cuda.runtime.state import Runtime
 from warpglass.runtime import pointers
 from warpglass.runtime.timeline import Range
 
@@ -26,21 +26,6 @@ _TABLES = {
 }
 _GetExportTable = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint32)
 _GetFunctionTable = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
-
-_handles = itertools.count(1)
-_stacks = defaultdict[tuple[int, int], list[int]](list)  # by thread and domain
-
-
-@export("InitializeInjectionNvtx2")
-def initialise(runtime: Runtime, get_export_table: Pointer) -> int:
-    _, get_table = pointers.read_words(_GetExportTable(get_export_table)(_CALLBACKS), 2)
-    library, table, size = ctypes.CDLL(NVTX), ctypes.c_uint64(), ctypes.c_uint32()
-    for module, names in _TABLES.items():
-        if _GetFunctionTable(get_table)(module, ctypes.byref(table), ctypes.byref(size)):
-            slots = pointers.read_words(table.value, max(names) + 1)
-            for index, name in names.items():
-                pointers.write_word(slots[index], ctypes.cast(library[f"injected{name}"], ctypes.c_void_p).value or 0)
-    return 1
 
 
 def _ascii(text: int) -> str:
@@ -59,70 +44,67 @@ def _message(attributes: int) -> str:
     return _wide(text.value) if kind.value == _UNICODE else _ascii(text.value * (kind.value in (_ASCII, _REGISTERED)))
 
 
-def _start(runtime: Runtime, domain: int, name: str, thread: int | None = None) -> int:
-    """A domain's handle is its name, as is a registered string's. A dry run issues no work, and so has no ranges."""
-    handle, name = next(_handles), ": ".join(filter(None, [_ascii(domain), name])) or "unnamed"
-    if not runtime.thread.native.is_dry:
-        runtime.host.ranges[handle] = Range(name, runtime.host.clock.now_us, thread)
-    return handle
+class Nvtx(Interface):
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        self._numbers = itertools.count(1)
+        self._stacks = defaultdict[tuple[int, int], list[int]](list)  # by thread and domain
 
+    def InitializeInjectionNvtx2(self, get_export_table: Pointer) -> int:
+        _, get_table = pointers.read_words(_GetExportTable(get_export_table)(_CALLBACKS), 2)
+        library, table, size = ctypes.CDLL(NVTX), ctypes.c_uint64(), ctypes.c_uint32()
+        for module, names in _TABLES.items():
+            if _GetFunctionTable(get_table)(module, ctypes.byref(table), ctypes.byref(size)):
+                slots = pointers.read_words(table.value, max(names) + 1)
+                for index, name in names.items():
+                    function = ctypes.cast(library[f"injected{name}"], ctypes.c_void_p)
+                    pointers.write(slots[index], function)
+        return 1
 
-def _push(runtime: Runtime, domain: int, name: str) -> int:
-    (stack := _stacks[thread := threading.get_ident(), domain]).append(_start(runtime, domain, name, thread))
-    return len(stack) - 1
+    def _start(self, domain: int, name: str, thread: int | None = None) -> int:
+        """A domain's handle is its name, as is a registered string's. A dry run issues no work, so it has no ranges."""
+        handle, name = next(self._numbers), ": ".join(filter(None, [_ascii(domain), name])) or "unnamed"
+        if not self.runtime.thread.native.is_dry:
+            self.runtime.host.ranges[handle] = Range(name, self.runtime.host.clock.now_us, thread)
+        return handle
 
+    def _push(self, domain: int, name: str) -> int:
+        stack = self._stacks[thread := threading.get_ident(), domain]
+        stack.append(self._start(domain, name, thread))
+        return len(stack) - 1
 
-@export("injectedEnd")
-def end(runtime: Runtime, handle: Pointer) -> None:
-    if ended := runtime.host.ranges.pop(handle, None):
-        for observer in runtime.host.observers:
-            observer.left(ended)
+    def injectedEnd(self, handle: Pointer) -> None:
+        if ended := self.runtime.host.ranges.pop(handle, None):
+            for observer in self.runtime.host.observers:
+                observer.left(ended)
 
+    def injectedDomainEnd(self, domain: Pointer, handle: Pointer) -> None:
+        self.injectedEnd(handle)
 
-@export("injectedDomainEnd")
-def end_in_domain(runtime: Runtime, domain: Pointer, handle: Pointer) -> None:
-    end(runtime, handle)
+    def injectedDomainPop(self, domain: Pointer) -> int:
+        if not (stack := self._stacks[threading.get_ident(), domain]):
+            return -1
+        self.injectedEnd(stack.pop())
+        return len(stack)
 
+    def injectedPop(self) -> int:
+        return self.injectedDomainPop(0)
 
-@export("injectedDomainPop")
-def pop_in_domain(runtime: Runtime, domain: Pointer) -> int:
-    if not (stack := _stacks[threading.get_ident(), domain]):
-        return -1
-    end(runtime, stack.pop())
-    return len(stack)
+    def injectedDomainStart(self, domain: Pointer, attributes: Pointer) -> int:
+        return self._start(domain, _message(attributes))
 
-
-@export("injectedPop")
-def pop(runtime: Runtime) -> int:
-    return pop_in_domain(runtime, 0)
-
-
-@export("injectedDomainStart")
-def start_in_domain(runtime: Runtime, domain: Pointer, attributes: Pointer) -> int:
-    return _start(runtime, domain, _message(attributes))
-
-
-@export("injectedDomainPush")
-def push_in_domain(runtime: Runtime, domain: Pointer, attributes: Pointer) -> int:
-    return _push(runtime, domain, _message(attributes))
+    def injectedDomainPush(self, domain: Pointer, attributes: Pointer) -> int:
+        return self._push(domain, _message(attributes))
 
 
 def _export_forms(suffix: str, read: Callable[[int], str]) -> None:
-    @export(f"injectedStart{suffix}")
-    def start(runtime: Runtime, name: Pointer) -> int:
-        return _start(runtime, 0, read(name))
+    def create(self: Nvtx, name: Pointer) -> int:
+        return self.keep(read(name).encode(errors="backslashreplace"))
 
-    @export(f"injectedPush{suffix}")
-    def push(runtime: Runtime, name: Pointer) -> int:
-        return _push(runtime, 0, read(name))
-
-    @export(f"injectedCreate{suffix}")
-    def create(runtime: Runtime, name: Pointer) -> int:
-        return runtime.keep(read(name).encode(errors="backslashreplace"))
-
-    @export(f"injectedRegister{suffix}")
-    def register(runtime: Runtime, domain: Pointer, name: Pointer) -> int:
-        return create(runtime, name)
+    Nvtx.export(f"injectedStart{suffix}", lambda self, name: self._start(0, read(name)), [Pointer])
+    Nvtx.export(f"injectedPush{suffix}", lambda self, name: self._push(0, read(name)), [Pointer])
+    Nvtx.export(f"injectedCreate{suffix}", create)
+    Nvtx.export(f"injectedRegister{suffix}", lambda self, domain, name: create(self, name), [Pointer, Pointer])
 
 
 for _suffix, _read in {"Ex": _message, "A": _ascii, "W": _wide}.items():

@@ -13,16 +13,17 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
-from types import MethodType
 from typing import Any, NoReturn
 
-from warpglass.cuda import closed, dry_runs, gate, nvml, nvtx
-from warpglass.cuda.abi import UnsupportedCall, callback
-from warpglass.cuda.driver import compilers
-from warpglass.cuda.driver.library import DRIVER_NAME, Driver
-from warpglass.cuda.runtime import allocation, graphs, managed, node_queries, peers, tensor_maps
+from warpglass.cuda import dry_runs, gate, nvml, nvtx
+from warpglass.cuda.abi import EXPORTS, Int, Interface, Pointer, UnsupportedCall, callback, parameters_of
+from warpglass.cuda.driver import compilers, modules, tensor_maps, virtual_memory
+from warpglass.cuda.driver.contexts import Contexts
+from warpglass.cuda.driver.library import DRIVER_NAME, export_aliases
+from warpglass.cuda.runtime import graphs, managed, peers
+from warpglass.cuda.runtime.devices import VERSION
 from warpglass.cuda.runtime.errors import DRIVER_NAMES, RUNTIME_NAMES, for_driver
-from warpglass.cuda.runtime.state import EXPORTS, PER_THREAD, WITHOUT_CONTEXT, Runtime
+from warpglass.cuda.runtime.state import Runtime
 from warpglass.errors import Error, print_error
 from warpglass.runtime import pointers
 from warpglass.runtime.status import CudaError, Status
@@ -30,21 +31,31 @@ from warpglass.toolchain.programs import closed_library
 from warpglass.toolchain.recipe import CLOSED_LIBRARIES
 
 # These, and what they import, export.
-AREAS = allocation, graphs, managed, node_queries, peers, tensor_maps, closed, compilers, nvml, nvtx
+INTERFACES = graphs, managed, peers, compilers, modules, tensor_maps, virtual_memory, nvml, nvtx
+export_aliases()
+
 # These are imported when a function of theirs is first called.
 _LATE = {
-    "math.handles": "cublas",
-    "math.matmul": "cublasLt",
+    "math.cublas": "cublas",
+    "math.cublas_lt": "cublasLt",
     "math.blas": "cublas",
     "math.curand": "curand",
-    "math.sparse": "cusparse",
+    "math.cusparse": "cusparse",
     "nccl": "nccl",
 }
 
 _STOPPED = 1
 _RETURN_SECONDS = 0.05
+_CUDNN_VERSION = 99900  # torch wants one that is at least as new as its own
+_PER_THREAD = re.compile(r"_pt[sd][zs]$")
 _UNIT_SUFFIX = re.compile(r"(?<=RegisterLinkedBinary)\w+")
 _RUNTIME_NAME = re.compile(r"(__)?cuda[A-Z]\w*")
+# These of the runtime's functions go on working after a kernel's fault.
+_WITHOUT_CONTEXT = re.compile(
+    r"__cuda(Register(LinkedBinary|ManagedVar)|PopCallConfiguration)|cuda((Init|Choose|[GS]et)Device|SetValidDevices"
+    r"|GetDevice(Count|Properties)|Device(GetAttribute|Get(By)?PCIBusId|GraphMemTrim|Reset)|(Runtime|Driver)GetVersion"
+    r"|GetError(Name|String)|GetKernel)"
+)
 _GIVES_TEXT = re.compile(r"^(?!cupti|cu[A-Z])\w+(Error|Status)(String|Name)$")  # a code would be taken for an address
 _LOADING_FAILURES = (Status.NO_KERNEL_IMAGE, Status.INVALID_PTX, Status.INVALID_IMAGE)
 _MENDS = {
@@ -62,7 +73,26 @@ def _import_late(name: str | None = None) -> None:
 
 def exported_names() -> set[str]:
     _import_late()
-    return {*EXPORTS, *Driver.names()}
+    return set(EXPORTS)
+
+
+class ClosedLibraries(Interface):
+    """What a program may ask of them without their computing anything."""
+
+    def cudnnGetVersion(self) -> int:
+        return _CUDNN_VERSION
+
+    def cudnnGetProperty(self, part: Int, out: Pointer) -> None:
+        parts = _CUDNN_VERSION // 10000, _CUDNN_VERSION // 100 % 100, _CUDNN_VERSION % 100
+        pointers.write_int(out, parts[part])
+
+    def cudnnGetCudartVersion(self) -> int:
+        return VERSION
+
+    def cudnnGetErrorString(self) -> int:
+        return self.keep(b"Warpglass cannot run NVIDIA's closed libraries")
+
+    cusparseLtGetErrorString = cudnnGetErrorString
 
 
 class Server:
@@ -70,8 +100,8 @@ class Server:
 
     def __init__(self, runtime: Runtime, failed: Callable[[str], None]) -> None:
         self.runtime, self._failed = runtime, failed
-        self._driver = Driver(runtime)
-        self._resolve = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p, ctypes.c_int)(self._resolved)
+        self._contexts = Contexts.of(runtime)
+        self._resolve = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p, ctypes.c_int)(self._callback)
         self._finish = ctypes.CFUNCTYPE(None)(self._finished)
 
     def open(self) -> None:
@@ -81,28 +111,23 @@ class Server:
         gate.process().resolve = ctypes.cast(self._resolve, ctypes.c_void_p)
         gate.library().warpglass_finish_at_exit()
 
-    def _resolved(self, name: bytes, is_dry: int) -> int:
-        return self._callback(name.decode(), bool(is_dry))
-
     def _finished(self) -> None:
         self.runtime.host.end()
         sys.stdout.flush()
 
-    def _callback(self, name: str, is_dry: bool) -> int:
-        plain = PER_THREAD.sub("", name)
-        if is_dry and dry_runs.is_skipped(plain):
+    def _callback(self, symbol: bytes, is_dry: int) -> int:
+        plain = _PER_THREAD.sub("", name := symbol.decode())
+        if is_dry and dry_runs.SKIPPED.fullmatch(plain):
             return gate.SKIPPED
         _import_late(name)
-        shared = EXPORTS.get(_UNIT_SUFFIX.sub("", plain))
-        function = self._driver.function(plain) or (MethodType(shared, self.runtime) if shared else None)
-        if is_dry and (instead := dry_runs.answer(plain, function is not None)):
-            function = MethodType(instead, self.runtime)
-            return callback(functools.partial(self.guarded, name, function), function)
-        if function is None and _GIVES_TEXT.search(name):
-            function = MethodType(closed.error_string, self.runtime)
-        function = function or _refusal(name)
+        export = EXPORTS.get(_UNIT_SUFFIX.sub("", plain))
+        if is_dry and (instead := dry_runs.answer(plain, export is not None)):
+            return callback(functools.partial(self.guarded, name, instead, self.runtime), parameters_of(instead))
+        if export is None and _GIVES_TEXT.search(name):
+            export = EXPORTS["cudnnGetErrorString"]
+        function, parameters = export.bind(self.runtime, plain) if export else (functools.partial(_refuse, name), ())
         answer = self._answer(plain, function, has_own_default_stream=plain != name)
-        return callback(functools.partial(self.guarded, name, answer), function)
+        return callback(functools.partial(self.guarded, name, answer), parameters)
 
     def guarded(self, name: str, call: Callable[..., Any], *arguments: Any) -> int:
         """No exception can pass through C. One of ours stops the program, and is raised where that is Python's."""
@@ -140,8 +165,8 @@ class Server:
         """A fault stays unseen until a call has waited for the GPU, as it does on one."""
         runtime, shared, host = self.runtime, gate.process(), self.runtime.host
         is_runtimes, is_drivers = bool(_RUNTIME_NAME.fullmatch(name)), bool(DRIVER_NAME.fullmatch(name))
-        require_ready = self._driver.precondition(name) if is_drivers else None
-        needs_context = is_runtimes and name not in WITHOUT_CONTEXT
+        require_ready = self._contexts.precondition(name) if is_drivers else None
+        needs_context = is_runtimes and not _WITHOUT_CONTEXT.fullmatch(name)
         has_peers = len(runtime.gpus) > 1 and (is_runtimes or is_drivers)
 
         def answer(*arguments: Any) -> Any:
@@ -154,7 +179,7 @@ class Server:
                         require_ready()
                     elif is_runtimes:
                         if name != "cudaSetDevice":
-                            self._driver.use_primary_context()
+                            self._contexts.use_primary()
                         if needs_context and runtime.context.is_fault_known:
                             runtime.context.require_alive()
                     device = peers.device_for(runtime, name, arguments) if has_peers else None
@@ -170,8 +195,8 @@ class Server:
                     return error.status
                 finally:
                     if name == "cudaSetDevice":
-                        self._driver.use_primary_context()
-                    shared.is_active = self._driver.contexts.plainly_active
+                        self._contexts.use_primary()
+                    shared.is_active = self._contexts.plainly_active
                     shared.is_faulted = any(gpu.is_fault_known for gpu in runtime.gpus)
                     shared.captures = any(gpu.scheduler.captures.streams for gpu in runtime.gpus)
 
@@ -188,14 +213,11 @@ class Server:
             say(f"{name.lstrip('_').partition('_')[0]} gives {code}: {error.reason}")
 
 
-def _refusal(name: str) -> Callable[[], NoReturn]:
-    def refuse() -> NoReturn:
-        if name.startswith(("cublas", "curand", "cusparse")):
-            raise UnsupportedCall(name, "the manual's page on the math libraries lists what their stand-ins have")
-        if name.startswith("nccl"):
-            raise UnsupportedCall(name, "the manual's page on several GPUs lists what the stand-in for NCCL has")
-        if name.startswith(CLOSED_LIBRARIES):
-            raise closed_library(name)
-        raise UnsupportedCall(name, *[mend for pattern, mend in _MENDS.items() if re.search(pattern, name)][:1])
-
-    return refuse
+def _refuse(name: str) -> NoReturn:
+    if name.startswith(("cublas", "curand", "cusparse")):
+        raise UnsupportedCall(name, "the manual's page on the math libraries lists what their stand-ins have")
+    if name.startswith("nccl"):
+        raise UnsupportedCall(name, "the manual's page on several GPUs lists what the stand-in for NCCL has")
+    if name.startswith(CLOSED_LIBRARIES):
+        raise closed_library(name)
+    raise UnsupportedCall(name, *[mend for pattern, mend in _MENDS.items() if re.search(pattern, name)][:1])

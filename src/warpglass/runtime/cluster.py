@@ -15,9 +15,9 @@ from warpglass.check.findings import Finding
 from warpglass.errors import Error
 from warpglass.hardware.spec import GpuSpec
 from warpglass.operators import link_domain
-from warpglass.runtime.communicators import Member
+from warpglass.runtime.collectives import Member
 from warpglass.runtime.host import host
-from warpglass.runtime.meetings import Meetings
+from warpglass.runtime.rendezvous import Store
 from warpglass.runtime.work import Site
 
 _GPUS_IN_A_HOST = 8
@@ -66,9 +66,9 @@ class Cluster:
     stride: int = 1
 
     @functools.cached_property
-    def meetings(self) -> Meetings:
-        made = Meetings(host, self.folder / "ranks", self.stop)
-        host.farewells.append(lambda: made.leave(is_failing()))
+    def store(self) -> Store:
+        made = Store(host, self.folder / "ranks", self.stop)
+        host.exit_handlers.append(lambda: made.leave(is_failing()))
         if multiprocessing.parent_process():  # a worker's exception never reaches the top, and a fork skips atexit
             multiprocessing.util.Finalize(None, host.end, exitpriority=0)
         return made
@@ -81,8 +81,8 @@ class Cluster:
 
     def member(self, gpu: int, is_alone: bool) -> Member:
         """`is_alone` says that the process has no rank on another GPU."""
-        enrolment = self.meetings.enrolments.get(os.getpid())
-        rank = enrolment.rank if enrolment else os.environ.get("RANK")
+        registration = self.store.registrations.get(os.getpid())
+        rank = registration.rank if registration else os.environ.get("RANK")
         name = f"rank {rank}" if is_alone and rank is not None else None
         return Member(os.getpid(), self.number_of(gpu), name)
 

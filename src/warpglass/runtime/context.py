@@ -12,8 +12,7 @@ from warpglass.hardware.catalogue import for_timing, override
 from warpglass.hardware.operators import library_figures
 from warpglass.operators import Cost
 from warpglass.runtime import pointers
-from warpglass.runtime.effort import Effort
-from warpglass.runtime.host import Host, main_frame
+from warpglass.runtime.host import Effort, Host, main_frame
 from warpglass.runtime.launches import KernelLaunch, run_together
 from warpglass.runtime.memory import Kind, Memory, Region
 from warpglass.runtime.options import is_chosen

@@ -24,6 +24,9 @@ _LIBRARIES = (
     *("warpglass", "triton", "torch", "numpy", "numba", "numba_cuda", "cuda", "cupy"),
     *("threading", "contextlib", "functools", "copy"),
 )
+_MEMORY_SHARE = 0.8  # of this machine's, that a program may hold without a note
+_LONG_FLOPS = 3e12  # about a minute of one core
+_MEND = "; if you need only its time and memory, pass --shapes-only"
 
 
 @functools.cache
@@ -96,7 +99,7 @@ class Host:
         self.progress: ProgressBar | None = None
         self.notices: list[str] = []
         self.finishers: list[Callable[[], object]] = []  # of the GPUs that have work held back or time kept
-        self.farewells: list[Callable[[], object]] = []  # to other processes, as this one exits
+        self.exit_handlers: list[Callable[[], object]] = []  # which tell other processes that this one exits
 
     @property
     def keeps_time(self) -> bool:
@@ -146,8 +149,8 @@ class Host:
 
     def end(self) -> None:
         with self.lock:
-            for farewell in self.farewells:
-                farewell()
+            for handler in self.exit_handlers:
+                handler()
             self.finish_work()
             for observer in self.observers:
                 observer.ended()
@@ -155,6 +158,31 @@ class Host:
     def after_fork(self) -> None:
         """The parent's threads are gone, and its unfinished work is its own."""
         self.lock, self.finishers = Lock(), []
+
+
+@functools.cache
+def _host_bytes() -> int:
+    import psutil
+
+    return psutil.virtual_memory().total
+
+
+class Effort:
+    """Says early when a program with real values would outgrow this machine, or take very long on it."""
+
+    def __init__(self, host: Host) -> None:
+        self._host, self._flops = host, 0.0
+
+    def hold(self, used_bytes: int) -> None:
+        """Memory costs nothing until it is written, so this comes in time."""
+        if used_bytes >> 30 and used_bytes > _MEMORY_SHARE * _host_bytes() and not self._host.options.shapes_only:
+            self._host.notice(f"the program's GPU memory may not fit this machine's {_host_bytes() >> 30} GiB{_MEND}")
+
+    def expect(self, flops: float) -> None:
+        """Before they are computed, with real values."""
+        self._flops += flops
+        if self._flops > _LONG_FLOPS:
+            self._host.notice(f"the program asks for trillions of operations, which take long on a CPU{_MEND}")
 
 
 host = Host()

@@ -51,6 +51,10 @@ class LoadedKernel:
         """Another kernel of its module."""
         raise NotImplementedError
 
+    def split_arguments(self, packed: bytes) -> list[bytes]:
+        """From one buffer, laid out as its parameters are."""
+        return [packed[at : at + parameter.size] for parameter, at in self.program.places.params.items()]
+
     def program_for(self, observer: Observer | None) -> Program:
         if observer is None:
             return self.program
@@ -153,13 +157,10 @@ class KernelLaunch(Work):
         kernel, (_, grid, block, shared_bytes) = self.kernel.sibling(request.entry.name), request
         if not all((*grid, *block)):
             raise LaunchError("the grid or the block is empty")
-        geometry, places = (
-            checked_geometry(kernel.program, kernel.device.spec, grid, block, None, shared_bytes),
-            kernel.program.places,
-        )
-        arguments = [parameters[at : at + each.size] for each, at in places.params.items()]
-        configuration = Configuration(grid, block, arguments, shared_bytes, None, None)
-        child = KernelLaunch(kernel, configuration, geometry, parameters[: places.param_bytes], self.allocations)
+        geometry = checked_geometry(kernel.program, kernel.device.spec, grid, block, None, shared_bytes)
+        packed = parameters[: kernel.program.places.param_bytes]
+        configuration = Configuration(grid, block, kernel.split_arguments(packed), shared_bytes)
+        child = KernelLaunch(kernel, configuration, geometry, packed, self.allocations)
         child.is_cooperative, child.reached_later, child.site = False, self.reached_later, self.site
         return child
 

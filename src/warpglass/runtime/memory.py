@@ -56,7 +56,7 @@ class Region:
     number: int = 0  # counts the GPU's allocations
     is_writable: bool = True
     reservation: list[Region] | None = field(default=None, repr=False)
-    guests: Container[int] = ()  # the other GPUs that its pool or its mapping lets in
+    accessors: Container[int] = ()  # the other GPUs that its pool or its mapping lets in
     file: Path | None = None  # that holds its pages, so that other processes can open it
 
     @property
@@ -231,9 +231,8 @@ class Memory:
             return region, region.start, region.size
         if address in region.blocks:
             return region, address, region.blocks[address]
-        return next(
-            ((region, at, size) for at, size in region.blocks.items() if at < address < at + size), (region, address, 0)
-        )
+        holders = ((region, at, size) for at, size in region.blocks.items() if at < address < at + size)
+        return next(holders, (region, address, 0))
 
     def _holder(self, address: int) -> Region | None:
         for memory in (self, *self.peers):
@@ -246,7 +245,7 @@ class Memory:
             each.start: each
             for peer in self.peers
             for region in peer.regions
-            if region.kind is not Kind.DEVICE or region.device in self.opened or self._device.number in region.guests
+            if region.kind is not Kind.DEVICE or region.device in self.opened or self._device.number in region.accessors
             if follows_pointers or any(region.start <= word <= region.end for word in _words(params))
             for each in region.allocations(whole)
         }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import pickle
 from collections.abc import Callable, Hashable, Sequence
@@ -13,11 +14,11 @@ from weakref import WeakKeyDictionary
 from warpglass.engine.streams import Entry
 from warpglass.errors import Error
 from warpglass.files import cache
+from warpglass.hardware.spec import GpuSpec
 from warpglass.operators import Cost
 from warpglass.operators.chip import Chip
 from warpglass.ptx.steering import Steering, steering
 from warpglass.runtime import pointers, repeats
-from warpglass.runtime.dependents import MOST_REHEARSED_THREADS, Dependents
 from warpglass.runtime.launches import KernelLaunch, LoadedKernel
 from warpglass.runtime.options import Options
 from warpglass.runtime.skipping import Contents, Skipping
@@ -26,11 +27,14 @@ from warpglass.runtime.work import Access
 from warpglass.toolchain import locate
 
 if TYPE_CHECKING:
+    from warpglass.timing.overlap.simulation import Part
     from warpglass.timing.result import Profile
 
 # Given a kernel's name, it shows how far that is profiled.
 ProgressBar: TypeAlias = Callable[[str], AbstractContextManager[Callable[[str, float], None]]]
 Key: TypeAlias = tuple[int, bytes]
+# A rehearsal runs the whole grid on one thread. Libraries put triggers into long kernels that nothing depends on.
+_MOST_REHEARSED_THREADS, _LONGEST_UNASKED_US = 1 << 20, 50
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,10 @@ class Prediction:
     warm_gain_us: float = 0.0
     profile: Profile | None = None
     error: Error | None = None
+
+
+def _entry(launch: KernelLaunch, stream: int = 0, after: int | None = None) -> Entry:
+    return Entry(launch.prepare, launch.kernel.device, stream, after, False, launch.configuration.carveout)
 
 
 class Predictor:
@@ -79,7 +87,7 @@ class Predictor:
     def expect(self, launches: Sequence[KernelLaunch]) -> None:
         """These run at once and may wait for one another, so that none can be simulated alone."""
         threads = sum(math.prod(each.geometry.grid) * each.geometry.threads for each in launches)
-        if sum(each.polls for each in launches) and len(launches) > 1 and threads <= MOST_REHEARSED_THREADS:
+        if sum(each.polls for each in launches) and len(launches) > 1 and threads <= _MOST_REHEARSED_THREADS:
             keys = tuple(map(self._key, launches))
             predictions = self._groups.get(keys) or self._simulate_together(launches, keys)
             self._groups[keys] = [replace(each, profile=None) for each in predictions]
@@ -164,17 +172,7 @@ class Predictor:
         from warpglass.timing.overlap import model
 
         places = {launch: place for place, launch in enumerate(launches)}
-        entries = [
-            Entry(
-                each.prepare,
-                each.kernel.device,
-                place,
-                places[each.after] if each.after else None,
-                False,
-                each.configuration.carveout,
-            )
-            for each, place in places.items()
-        ]
+        entries = [_entry(each, place, places[each.after] if each.after else None) for each, place in places.items()]
         try:
             with self._shown(launches[0].name) as update, ExitStack() as stack:
                 for launch in launches:
@@ -187,3 +185,50 @@ class Predictor:
             Prediction(shape, span.alone.time_us, cost, profile=span.alone)
             for (shape, _), span, cost in zip(keys, spans, costs, strict=True)
         ]
+
+
+class Dependents:
+    """How much of a programmatic launch hides behind the launch before it. Tell it of each launch before that runs."""
+
+    def __init__(self, spec: GpuSpec, rehearsing: Callable[[KernelLaunch], AbstractContextManager[object]]) -> None:
+        self._spec, self._rehearsing, self._is_asked = spec, rehearsing, False
+        self._previous: dict[object, tuple[Part | None, float]] = {}  # each stream's last launch, and its time
+        self._solos: dict[Hashable, tuple[Part | None, bytes | None]] = {}
+        self._saved_us = functools.lru_cache(1024)(self._simulate)
+
+    def interrupt(self, stream: object) -> None:
+        """Something other than a kernel came after the stream's last launch, so the next cannot overlap that."""
+        self._previous.pop(stream, None)
+
+    def overlap_us(self, launch: KernelLaunch, stream: object, key: Hashable, time_us: float) -> float:
+        """`key` is equal for launches that take equally long, and `time_us` is that time."""
+        before, solo = self._previous.get(stream) if launch.is_programmatic else None, None
+        self._is_asked |= launch.is_programmatic
+        is_worth = self._is_asked or time_us <= _LONGEST_UNASKED_US
+        if before or (is_worth and "griddepcontrol.launch_dependents" in launch.kernel.ptx):
+            solo = self._solo(launch, key)
+        self._previous[stream] = solo, time_us
+        return min(self._saved_us(*before, solo), time_us) if before else 0
+
+    def _solo(self, launch: KernelLaunch, key: Hashable) -> Part | None:
+        from warpglass.timing.overlap.model import rehearse
+
+        if math.prod(launch.geometry.grid) * launch.geometry.threads > _MOST_REHEARSED_THREADS:
+            return None
+        if any(each.is_pageable for each in launch.allocations):  # which a rehearsal could not put back
+            return None
+        if key not in self._solos or self._solos[key][1] not in (None, launch.params):
+            try:
+                with self._rehearsing(launch):
+                    solo = rehearse([_entry(launch)], self._spec, lambda *_: None)[0]
+            except Error:  # the run that follows raises it, if the kernel is at fault
+                solo = None
+            self._solos[key] = solo, launch.params if solo and solo.signals else None
+        return self._solos[key][0]
+
+    def _simulate(self, before: Part | None, before_us: float, after: Part | None) -> float:
+        from warpglass.timing.overlap import model
+
+        if before and after:
+            return model.saved_us(before, after, self._spec)
+        return model.hidden_overhead_us(before_us, self._spec)

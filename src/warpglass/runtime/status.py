@@ -12,7 +12,6 @@ class Status(IntEnum):
     INVALID_VALUE = 1
     OUT_OF_MEMORY = 2
     NOT_INITIALIZED = 3
-    INVALID_CONFIGURATION = 9
     INVALID_PITCH = 12
     INVALID_SYMBOL = 13
     INVALID_CHANNELS = 20
@@ -59,7 +58,6 @@ class Status(IntEnum):
     CAPTURE_WRONG_THREAD = 908
     GRAPH_UPDATE_FAILED = 910
     INVALID_CLUSTER_SIZE = 912
-    UNKNOWN = 999
 
 
 class CudaError(Error):

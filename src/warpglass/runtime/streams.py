@@ -12,30 +12,29 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import cast
+from functools import partial
 from weakref import WeakKeyDictionary
 
 from warpglass.engine.children import TAIL_LAUNCH
 from warpglass.hardware.operators import library_figures
 from warpglass.hardware.spec import GpuSpec
-from warpglass.runtime.captures import Captures
 from warpglass.runtime.graphs import Conditional, Form, Graph, Node
 from warpglass.runtime.host import Host
 from warpglass.runtime.launches import KernelLaunch
-from warpglass.runtime.meetings import Meetings
+from warpglass.runtime.rendezvous import Store
 from warpglass.runtime.status import Status, require
-from warpglass.runtime.tasks import INTERPROCESS, NON_BLOCKING, Event, Stream, Task
+from warpglass.runtime.tasks import INTERPROCESS, NON_BLOCKING, Captures, Event, Stream, Task
 from warpglass.runtime.work import HostFunction, NodeType, Work
 
 _HELD_TASKS = 256  # beyond it the host waits, as it does for a GPU
-_IDLE_SECONDS, _MEETING_SECONDS = 1.0, 0.01
+_IDLE_SECONDS, _POLL_SECONDS = 1.0, 0.01
 
 
-class Rendezvous(Work):
+class CollectiveWork(Work):
     """Work that other ranks take part in."""
 
     is_repeatable = False
-    meetings: Meetings
+    store: Store
 
     def enqueue(self, task: Task) -> list[Task]:
         """In the host's order. Gives what else it must follow."""
@@ -76,9 +75,10 @@ class Scheduler:
         if stream.capture:
             require(stream.capture.is_valid, Status.CAPTURE_INVALIDATED)
             kind = kind or (work.kind if isinstance(work, Work) else NodeType.GRAPH)
-            stream.frontier = [stream.capture.graph.add(kind, work, stream.frontier, parameters)]
-            for observer in self._host.observers if isinstance(work, Work) else ():
-                observer.captured(cast(Work, work))
+            stream.dependencies = [stream.capture.graph.add(kind, work, stream.dependencies, parameters)]
+            if isinstance(work, Work):
+                for observer in self._host.observers:
+                    observer.captured(work)
             return None
         if work and self._host.keeps_time:
             self._host.issues[threading.get_ident()] += 1
@@ -141,7 +141,7 @@ class Scheduler:
             work, after = None, [*after, *tasks.values()]
         host = self._host
         self.pending.append(task := Task(work, stream, after, host.clock.now_us, node, host.trial.get(), parent=parent))
-        if isinstance(work, Rendezvous):
+        if isinstance(work, CollectiveWork):
             task.after = [*after, *work.enqueue(task)]
         for observer in host.observers:
             observer.issued(task)
@@ -190,13 +190,12 @@ class Scheduler:
             for task in self.pending:
                 if task.is_done or task.is_running or not task.is_ready or self.holds(task.work):
                     continue
-                if isinstance(task.work, Rendezvous) and not task.work.meet(task):
+                if isinstance(task.work, CollectiveWork) and not task.work.meet(task):
                     continue
                 if isinstance(task.work, HostFunction):
                     task.is_running = True
-                    threading.Thread(
-                        target=self._call, args=(task, task.work), name=task.work.name, daemon=True
-                    ).start()
+                    call = partial(self._call, task, task.work)
+                    threading.Thread(target=call, name=task.work.name, daemon=True).start()
                 else:
                     self._run([task])
         finally:
@@ -244,7 +243,7 @@ class Scheduler:
         """A host that issues nothing may be polling memory that a held kernel will write."""
         with self._host.lock:
             while self.pending:
-                self._host.lock.wait(_MEETING_SECONDS if self._meetings() else _IDLE_SECONDS / 4)
+                self._host.lock.wait(_POLL_SECONDS if self._store() else _IDLE_SECONDS / 4)
                 self.progress()
                 if time.monotonic() > self._last_call + _IDLE_SECONDS and self._release():
                     self._host.lock.notify()
@@ -257,31 +256,31 @@ class Scheduler:
             for each in self.machine:
                 each._advance()
 
-    def _meetings(self) -> Meetings | None:
+    def _store(self) -> Store | None:
         works = (task.work for each in self.machine for task in each.pending)
-        return next((work.meetings for work in works if isinstance(work, Rendezvous)), None)
+        return next((work.store for work in works if isinstance(work, CollectiveWork)), None)
 
     def _is_calling_host(self) -> bool:
         return any(task.is_running for each in self.machine for task in each.pending)
 
-    def wait_for_ranks(self, meetings: Meetings, is_over: Callable[[], bool], patience: float | None = None) -> None:
+    def wait_for_ranks(self, store: Store, is_over: Callable[[], bool], timeout: float | None = None) -> None:
         def has_ended() -> bool:
             self.progress()
-            while patience is None and not is_over():
+            while timeout is None and not is_over():
                 if self._is_calling_host():
-                    self._host.lock.wait(_MEETING_SECONDS)
+                    self._host.lock.wait(_POLL_SECONDS)
                 elif not any(each._release() for each in self.machine):
                     break
                 self.progress()
             return is_over()
 
-        meetings.wait(has_ended, patience)
+        store.wait(has_ended, timeout)
 
     def finish(self, task: Task) -> None:
         self._advance()
         while not task.is_done:
-            if meetings := self._meetings():
-                self.wait_for_ranks(meetings, lambda: task.is_done)
+            if store := self._store():
+                self.wait_for_ranks(store, lambda: task.is_done)
             # A held kernel may be polling for what a host function is about to write.
             elif self._is_calling_host() or not any(each._release() for each in self.machine):
                 self.progress()
@@ -304,7 +303,7 @@ class Scheduler:
 
     def record(self, event: Event, stream: Stream) -> None:
         if stream.capture:
-            event.capture, event.frontier, event.task = stream.capture, list(stream.frontier), None
+            event.capture, event.dependencies, event.task = stream.capture, list(stream.dependencies), None
         else:
             self._start_timer(event)
             untimed_us = library_figures()["measured"]["bookkeeping_us"]
@@ -322,7 +321,7 @@ class Scheduler:
     def wait(self, stream: Stream, event: Event) -> None:
         if event.capture:
             require(stream is not self.legacy, Status.CAPTURE_IMPLICIT)
-            self.captures.join(stream, event.capture, event.frontier)
+            self.captures.join(stream, event.capture, event.dependencies)
         elif not stream.capture:
             self._append(stream, None, [event.task])
         elif event.task:

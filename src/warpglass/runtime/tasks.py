@@ -1,14 +1,15 @@
-"""Streams, events, and the tasks that put work items in order."""
+"""Streams, events, the tasks that put work items in order, and the capture of streams into graphs."""
 
 from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from warpglass.runtime.graphs import Graph, Node
+from warpglass.runtime.status import CudaError, Status, require
 from warpglass.runtime.timeline import Span
 from warpglass.runtime.work import Work
 
@@ -69,7 +70,7 @@ class Stream:
     priority: int = 0
     last: Task | None = None
     capture: Capture | None = None
-    frontier: list[Node] = field(default_factory=list)  # what the next captured node depends on
+    dependencies: list[Node] = field(default_factory=list)  # what the next captured node depends on
     attributes: dict[int, bytes] = field(default_factory=dict)
 
 
@@ -81,8 +82,84 @@ class Event:
     may_be_read: bool = True
     task: Task | None = None
     capture: Capture | None = None
-    frontier: list[Node] = field(default_factory=list)
+    dependencies: list[Node] = field(default_factory=list)
 
     @property
     def is_timer(self) -> bool:
         return self.may_be_read and not self.flags & DISABLE_TIMING
+
+
+class Captures:
+    def __init__(self) -> None:
+        self.streams: list[Stream] = []
+
+    def begin(self, stream: Stream, mode: int = GLOBAL_CAPTURE, graph: Graph | None = None) -> None:
+        require(stream.number, Status.CAPTURE_UNSUPPORTED, "the default stream cannot be captured")
+        require(mode <= RELAXED_CAPTURE)
+        require(stream.capture is None, Status.ILLEGAL_STATE)
+        self._add(stream, Capture(stream, graph or Graph(), mode))
+
+    def _add(self, stream: Stream, capture: Capture) -> None:
+        stream.capture, stream.dependencies = capture, []
+        self.streams.append(stream)
+
+    def join(self, stream: Stream, capture: Capture, dependencies: list[Node]) -> None:
+        """The stream waits for an event that was recorded in a capture."""
+        require(capture.origin.capture is capture)
+        if stream.capture is None:
+            self._add(stream, capture)
+        elif stream.capture is not capture:
+            self.refuse([stream, capture.origin], Status.CAPTURE_MERGE)
+        stream.dependencies = list(dict.fromkeys([*stream.dependencies, *dependencies]))
+
+    def end(self, stream: Stream) -> Graph:
+        if (capture := stream.capture) is None:
+            raise CudaError(Status.ILLEGAL_STATE)
+        require(capture.origin is stream, Status.CAPTURE_UNMATCHED)
+        members = [each for each in self.streams if each.capture is capture]
+        joined = {*stream.dependencies, *(earlier for earlier, _ in capture.graph.edges())}
+        is_joined = all(joined.issuperset(each.dependencies) for each in members)
+        for each in members:
+            each.capture, each.dependencies = None, []
+            self.streams.remove(each)
+        require(
+            capture.mode == RELAXED_CAPTURE or capture.thread == threading.get_ident(),
+            Status.CAPTURE_WRONG_THREAD,
+            "a capture that is not relaxed must end in the thread that began it",
+        )
+        require(capture.is_valid, Status.CAPTURE_INVALIDATED)
+        require(is_joined, Status.CAPTURE_UNJOINED, "a stream that was forked in the capture was not joined")
+        return capture.graph
+
+    def abandon(self) -> None:
+        for stream in self.streams:
+            stream.capture, stream.dependencies = None, []
+        self.streams.clear()
+
+    @property
+    def blocking(self) -> list[Stream]:
+        """Those that the legacy stream would have to wait for."""
+        return [each for each in self.streams if not each.flags & NON_BLOCKING]
+
+    def refuse_legacy(self) -> None:
+        if self.streams:
+            self.refuse(self.blocking, Status.CAPTURE_IMPLICIT)
+
+    def refuse_unsafe(self, thread_mode: int) -> None:
+        """For a call that a graph cannot hold, such as cudaMalloc, from a thread in that capture mode."""
+
+        def forbids(capture: Capture) -> bool:
+            if capture.thread == threading.get_ident():
+                return capture.mode != RELAXED_CAPTURE
+            return capture.mode == thread_mode == GLOBAL_CAPTURE
+
+        if self.streams and thread_mode != RELAXED_CAPTURE:
+            strict = [each for each in self.streams if each.capture and forbids(each.capture)]
+            self.refuse(strict, Status.CAPTURE_UNSUPPORTED)
+
+    def refuse(self, streams: Iterable[Stream], status: Status) -> None:
+        """If any of these is being captured, which spoils that capture."""
+        captures = [stream.capture for stream in streams if stream.capture]
+        for capture in captures:
+            capture.is_valid = False
+        require(not captures, status, "this is not allowed while a stream is being captured")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -41,7 +41,7 @@ class Side:
             require(not self.pitch or x + extent.width <= self.pitch, reason="the box runs past the end of its rows")
             is_sliced = z or extent.depth > 1
             require(not is_sliced or y + extent.height <= self.rows, reason="the box runs past the end of its slices")
-        return replace(self, address=self.address + (z * self.rows + y) * self.pitch + x)
+        return replace(self, address=self.row_start(y, z) + x)
 
     def checked_kind(self, memory: Memory, extent: Extent) -> Kind:
         width, height, depth = extent
@@ -64,10 +64,8 @@ class Side:
         strides = self.rows * self.pitch, self.pitch, element_bytes
         return np.ndarray(shape, f"u{element_bytes}", memoryview(span), strides=strides)
 
-    def row_starts(self, extent: Extent) -> Iterator[int]:
-        for z in range(extent.depth):
-            for y in range(extent.height):
-                yield self.address + (z * self.rows + y) * self.pitch
+    def row_start(self, y: int, z: int) -> int:
+        return self.address + (z * self.rows + y) * self.pitch
 
 
 @dataclass(eq=False)
@@ -125,10 +123,9 @@ class Copy(Work):
             self.target.view(self.extent)[...] = self.source.view(self.extent)
             return
         move = pointers.move if Kind.PAGEABLE in kinds else ctypes.memmove
-        for target, source in zip(
-            self.target.row_starts(self.extent), self.source.row_starts(self.extent), strict=True
-        ):
-            move(target, source, self.extent.width)
+        for z in range(self.extent.depth):
+            for y in range(self.extent.height):
+                move(self.target.row_start(y, z), self.source.row_start(y, z), self.extent.width)
 
 
 @dataclass(eq=False)

@@ -44,6 +44,10 @@ int main(int count, char **words) {
     float *pooled;
     cudaSetDevice(1), cudaMallocAsync(&pooled, 16, 0), cudaMemset(pooled, 0, 16), cudaDeviceSynchronize();
     cudaDeviceGetDefaultMemPool(&pool, 1), cudaMemPoolSetAccess(pool, &access, 1), cudaSetDevice(0);
+    cudaMemPool_t located;
+    cudaMemLocation second{cudaMemLocationTypeDevice, 1};
+    EXPECT(!cudaMemGetDefaultMemPool(&located, &second, cudaMemAllocationTypePinned) && located == pool);
+    EXPECT(!cudaMemGetMemPool(&located, &second, cudaMemAllocationTypePinned) && located == pool);
     add<<<1, 4, 0, streams[0]>>>(data[0], pooled);
     EXPECT(!cudaStreamSynchronize(streams[0]) && !cudaFree(pooled));
     EXPECT(!cudaDeviceEnablePeerAccess(1, 0) && cudaDeviceEnablePeerAccess(1, 0) == cudaErrorPeerAccessAlreadyEnabled);

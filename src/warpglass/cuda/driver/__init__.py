@@ -1,1 +1,1 @@
-"""CUDA's driver API, for cuda-bindings, cuda.core, numba-cuda and programs that link libcuda."""
+"""What only the driver API has, for cuda-bindings, cuda.core, numba-cuda and programs that link libcuda."""

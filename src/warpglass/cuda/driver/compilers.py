@@ -10,9 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from warpglass.cuda.abi import Pointer
+from warpglass.cuda.abi import Interface, Pointer
 from warpglass.cuda.driver import capsules, cubins
-from warpglass.cuda.runtime.state import Runtime, export
 from warpglass.errors import LoadError, print_error
 from warpglass.hardware.spec import GpuSpec
 from warpglass.ptx import text
@@ -76,14 +75,14 @@ def watch_nvrtc(module: ModuleType) -> None:
     nvrtc.watch("nvrtcGetCUBIN", [ctypes.c_uint64] * 2, lambda program, _: _remember_compiled(nvrtc, program))
 
 
-@export("nvrtcGetCUBIN")
-def get_cubin(runtime: Runtime, program: Pointer, out: Pointer) -> int:
-    """For a compiled program: whichever library is loaded first provides a symbol."""
-    library = ctypes.CDLL(f"libnvrtc.so.{CUDA_MAJOR}")
-    names = [f"nvrtcGet{output}{size}" for output in ("CUBIN", "PTX") for size in ("", "Size")]
-    nvrtc = _Library({name: ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in names})
-    _remember_compiled(nvrtc, program)
-    return nvrtc.call("nvrtcGetCUBIN", program, out)
+class Nvrtc(Interface):
+    def nvrtcGetCUBIN(self, program: Pointer, out: Pointer) -> int:
+        """For a compiled program: whichever library is loaded first provides a symbol."""
+        library = ctypes.CDLL(f"libnvrtc.so.{CUDA_MAJOR}")
+        names = [f"nvrtcGet{output}{size}" for output in ("CUBIN", "PTX") for size in ("", "Size")]
+        nvrtc = _Library({name: ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in names})
+        _remember_compiled(nvrtc, program)
+        return nvrtc.call("nvrtcGetCUBIN", program, out)
 
 
 class _Input(NamedTuple):

@@ -11,7 +11,6 @@ import re
 import struct
 from collections.abc import Callable
 
-from warpglass.cuda.driver import device_runtime
 from warpglass.errors import LoadError, located
 from warpglass.files import cache
 from warpglass.hardware.spec import GpuSpec
@@ -26,6 +25,56 @@ _WRAPPER_MAGIC = b"\xb1\x43\x62\x46"
 _PTXAS_COMMAND = re.compile(rb"(?<=\0)-[ -~]*(?<=-)arch sm_[ -~]*")  # in the note on the tools that made a cubin
 _MAX_IMAGE_BYTES = 1 << 31
 _MAX_NAMED_KERNELS = 3
+
+# The part of libcudadevrt that Numba's `grid.sync()` calls. NVIDIA's own has PTX for the newest GPUs only.
+# A cooperative launch has a workspace, whose address is in two environment registers. Each block takes a ticket there,
+# and waits until the tickets of its whole round are out.
+_DEVICE_RUNTIME = """
+.version 7.0
+.target sm_70
+.address_size 64
+
+.weak .func (.param .b64 handle) cudaCGGetIntrinsicHandle(.param .b32 scope) {
+    .reg .b32 high, low;
+    .reg .b64 workspace;
+    mov.b32 high, %envreg1;
+    mov.b32 low, %envreg2;
+    mov.b64 workspace, {low, high};
+    st.param.b64 [handle], workspace;
+    ret;
+}
+
+.weak .func (.param .b32 status) cudaCGSynchronize(.param .b64 handle, .param .b32 flags) {
+    .reg .pred p;
+    .reg .b32 x, y, z, blocks, ticket, goal;
+    .reg .b64 workspace;
+    barrier.sync 0;
+    mov.b32 x, %tid.x;
+    mov.b32 y, %tid.y;
+    mov.b32 z, %tid.z;
+    or.b32 x, x, y;
+    or.b32 x, x, z;
+    setp.ne.u32 p, x, 0;
+    @p bra done;
+    mov.b32 x, %nctaid.x;
+    mov.b32 y, %nctaid.y;
+    mov.b32 z, %nctaid.z;
+    mul.lo.u32 blocks, x, y;
+    mul.lo.u32 blocks, blocks, z;
+    ld.param.b64 workspace, [handle];
+    atom.release.gpu.global.add.u32 ticket, [workspace+8], 1;
+    div.u32 goal, ticket, blocks;
+    mad.lo.u32 goal, goal, blocks, blocks;
+wait:
+    ld.acquire.gpu.global.u32 ticket, [workspace+8];
+    setp.lt.u32 p, ticket, goal;
+    @p bra wait;
+done:
+    barrier.sync 0;
+    st.param.b32 [status], 0;
+    ret;
+}
+"""
 
 _makers: dict[str, Callable[[], str]] = {}
 
@@ -58,7 +107,7 @@ def image_at(address: int) -> bytes:
 def ptx_modules(image: bytes, name: str, spec: GpuSpec) -> list[str]:
     """One for each translation unit of PTX, a cubin, a fat binary, an object or a static library."""
     if name.endswith("libcudadevrt.a"):
-        return [device_runtime.PTX]
+        return [_DEVICE_RUNTIME]
     if not image.startswith(fatbin.MAGICS):
         return [text.decode(image, name)]
     return [_ptx_of(unit, spec) for unit in fatbin.find_units(image, name)]

@@ -1,39 +1,20 @@
-"""Gathers the driver's functions, and finds them for a program that asks by name."""
+"""Finds the driver's functions for a program that asks by name, and says which are another function's alias."""
 
 from __future__ import annotations
 
 import ctypes
 import re
-from collections.abc import Callable
-from types import MethodType
-from typing import Any
 
-from warpglass.cuda.abi import Int, Pointer, Size
-from warpglass.cuda.driver.contexts import ContextCalls
-from warpglass.cuda.driver.devices import DeviceCalls
-from warpglass.cuda.driver.launches import LaunchCalls
-from warpglass.cuda.driver.memory import FAMILIES, MemoryCalls
-from warpglass.cuda.driver.modules import ModuleCalls
-from warpglass.cuda.driver.shared_calls import FROM_RUNTIME, SYNONYMS
-from warpglass.cuda.driver.textures import TextureCalls
-from warpglass.cuda.driver.virtual_memory import VirtualMemoryCalls
+from warpglass.cuda.abi import EXPORTS, Int, Interface, Pointer, Size
 from warpglass.cuda.runtime.devices import VERSION
-from warpglass.cuda.runtime.state import EXPORTS, Runtime
+from warpglass.errors import Error
 from warpglass.runtime import pointers
-from warpglass.runtime.status import Status, require
+from warpglass.runtime.status import CudaError, Status
 
 DRIVER_NAME = re.compile(r"cu(?!File)[A-Z]\w*")
 
-_CALL = re.compile(r"cu(da)?[A-Z]")
-_PLAIN_AREAS = ModuleCalls, LaunchCalls, VirtualMemoryCalls, TextureCalls
 _PER_THREAD_FLAG = 2
-_BEFORE_INIT = re.compile(r"cu(Init|DriverGetVersion|GetError|GetExportTable|GetProcAddress|TensorMap|Logs)")
-_WITHOUT_CONTEXT = re.compile(
-    r"cu(Device|Ctx(Create|Destroy|Push|Pop|[GS]etCurrent|GetApi|\w+_v2)|Library|Kernel|Graph|Event(?!Create)|Mem\w*Pool"
-    r"|Pointer|Stream(?!Create)|\w+Async|Launch|MemFree|ModuleGetLoadingMode|ThreadExchange|UserObject"
-    r"|Mem(Address|Create|Release|Retain|Map$|Unmap|[GS]etAccess|GetAllocation))"
-)
-_AFTER_FAULT = re.compile(r"cu(Device|Ctx(Create|Destroy|Push|Pop|[GS]etCurrent|GetDevice))")
+_RUNTIME_TABLE = bytes.fromhex("6bd5fb6c5bf4e74a8987d93912fd9df9")
 # The release from which a name means each later form of a function, where the forms' arguments differ.
 _LATER_FORMS = {
     "cuCtxCreate": {0: "_v2", 11040: "_v3", 12050: "_v4"},
@@ -55,50 +36,114 @@ _LATER_FORMS = {
     },
 }
 
+# These differ only in beginning with cu or with cuda.
+_SAME_NAME = """
+    DriverGetVersion DeviceGetAttribute DeviceGetPCIBusId DeviceCanAccessPeer ProfilerStart ProfilerStop
+    CtxResetPersistingL2Cache DeviceGetDefaultMemPool DeviceGetMemPool DeviceSetMemPool
+    MemGetDefaultMemPool MemGetMemPool MemSetMemPool MemPoolSetAccess
+    GraphKernelNodeGetAttribute GraphKernelNodeSetAttribute GraphKernelNodeCopyAttributes GraphEventRecordNodeSetEvent
+    GraphEventWaitNodeSetEvent GraphExecEventRecordNodeSetEvent GraphExecEventWaitNodeSetEvent
+    MemPoolCreate MemPoolDestroy MemPoolTrimTo MemPoolGetAttribute MemPoolSetAttribute StreamAttachMemAsync
+    FuncSetAttribute FuncSetCacheConfig FuncSetSharedMemConfig FuncGetName FuncGetParamInfo
+    OccupancyMaxActiveBlocksPerMultiprocessor OccupancyMaxActiveBlocksPerMultiprocessorWithFlags
+    OccupancyAvailableDynamicSMemPerBlock
+    StreamCreateWithPriority StreamGetFlags StreamGetPriority StreamGetDevice StreamGetId StreamSetAttribute
+    StreamGetAttribute StreamCopyAttributes StreamSynchronize StreamQuery StreamWaitEvent StreamAddCallback
+    LaunchHostFunc LaunchHostFunc_v2 EventRecord EventRecordWithFlags EventSynchronize EventQuery
+    StreamBeginCaptureToGraph StreamEndCapture StreamIsCapturing ThreadExchangeStreamCaptureMode
+    GraphCreate GraphDestroy GraphClone GraphNodeFindInClone GraphGetNodes GraphGetRootNodes GraphInstantiateWithFlags
+    GraphInstantiateWithParams GraphExecGetFlags GraphExecDestroy GraphUpload GraphLaunch GraphNodeGetType
+    GraphDestroyNode GraphNodeSetEnabled GraphNodeGetEnabled GraphAddEmptyNode GraphAddHostNode GraphHostNodeGetParams
+    GraphHostNodeSetParams GraphExecHostNodeSetParams GraphAddMemsetNode GraphMemsetNodeSetParams
+    GraphExecMemsetNodeSetParams GraphAddChildGraphNode GraphChildGraphNodeGetGraph GraphExecChildGraphNodeSetParams
+    GraphAddEventRecordNode GraphAddMemAllocNode GraphAddMemFreeNode GraphAddEventWaitNode GraphDebugDotPrint
+    GraphEventRecordNodeGetEvent GraphEventWaitNodeGetEvent GraphMemsetNodeGetParams GraphMemAllocNodeGetParams
+    GraphMemFreeNodeGetParams DeviceGetGraphMemAttribute DeviceSetGraphMemAttribute DeviceGraphMemTrim
+    UserObjectCreate UserObjectRetain UserObjectRelease GraphRetainUserObject GraphReleaseUserObject
+    MemRangeGetAttribute MemRangeGetAttributes MemPoolGetAccess DeviceGetByPCIBusId FuncGetParamCount
+    DeviceGetP2PAttribute IpcGetMemHandle IpcCloseMemHandle IpcGetEventHandle IpcOpenEventHandle
+"""
+# So do these, but that the driver's end in _v2.
+_SECOND_VERSION = """
+    MemcpyBatchAsync IpcOpenMemHandle
+    MemGetInfo MemAdvise MemPrefetchAsync StreamDestroy EventDestroy EventElapsedTime StreamBeginCapture
+    StreamUpdateCaptureDependencies GraphGetEdges GraphNodeGetDependencies GraphNodeGetDependentNodes
+    GraphAddDependencies GraphRemoveDependencies GraphExecUpdate GraphAddKernelNode GraphKernelNodeGetParams
+    GraphKernelNodeSetParams GraphExecKernelNodeSetParams
+"""
 
-class Driver:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._devices, self.contexts = DeviceCalls(runtime), ContextCalls(runtime)
-        memory = MemoryCalls(runtime, self.contexts)
-        areas = self, self._devices, self.contexts, memory, *(area(runtime) for area in _PLAIN_AREAS)
-        calls = {name: getattr(area, name) for area in areas for name in dir(area) if _CALL.match(name)}
-        calls |= memory.families() | {name: calls[original] for name, original in SYNONYMS.items()}
-        self._calls = calls | {name: MethodType(EXPORTS[shared], runtime) for name, shared in FROM_RUNTIME.items()}
+# The driver's name for each of the runtime's functions that it uses.
+_ALIASES = {
+    **{f"cu{name}": f"cuda{name}" for name in _SAME_NAME.split()},
+    **{f"cu{name}_v2": f"cuda{name}" for name in _SECOND_VERSION.split()},
+    "cuDeviceGetCount": "cudaGetDeviceCount",
+    "cuCtxGetLimit": "cudaDeviceGetLimit",
+    "cuCtxSetLimit": "cudaDeviceSetLimit",
+    "cuCtxGetCacheConfig": "cudaDeviceGetCacheConfig",
+    "cuCtxSetCacheConfig": "cudaDeviceSetCacheConfig",
+    "cuCtxGetStreamPriorityRange": "cudaDeviceGetStreamPriorityRange",
+    "cuMemAlloc_v2": "cudaMalloc",
+    "cuMemAllocPitch_v2": "cudaMallocPitch",
+    "cuMemAllocManaged": "cudaMallocManaged",
+    "cuMemAllocHost_v2": "cudaMallocHost",
+    "cuMemAllocAsync": "cudaMallocAsync",
+    "cuMemAllocFromPoolAsync": "cudaMallocFromPoolAsync",
+    "cuMemHostAlloc": "cudaHostAlloc",
+    "cuMemFree_v2": "cudaFree",
+    "cuMemFreeHost": "cudaFreeHost",
+    "cuMemFreeAsync": "cudaFreeAsync",
+    "cuMemHostRegister_v2": "cudaHostRegister",
+    "cuMemHostUnregister": "cudaHostUnregister",
+    "cuMemHostGetDevicePointer_v2": "cudaHostGetDevicePointer",
+    "cuMemHostGetFlags": "cudaHostGetFlags",
+    "cuKernelGetName": "cudaFuncGetName",
+    "cuKernelGetParamInfo": "cudaFuncGetParamInfo",
+    "cuKernelSetCacheConfig": "cudaFuncSetCacheConfig",
+    "cuStreamCreate": "cudaStreamCreateWithFlags",
+    "cuStreamGetCaptureInfo_v3": "cudaStreamGetCaptureInfo",
+    "cuArrayDestroy": "cudaFreeArray",
+    "cuSurfObjectCreate": "cudaCreateSurfaceObject",
+    "cuSurfObjectDestroy": "cudaDestroySurfaceObject",
+    "cuTexObjectDestroy": "cudaDestroyTextureObject",
+    "cuEventCreate": "cudaEventCreateWithFlags",
+    # Arguments that a function does not declare are options that it ignores.
+    "cudaGetDriverEntryPointByVersion": "cuGetProcAddress_v2",
+    "cuModuleLoadFatBinary": "cuModuleLoadData",
+    "cuMemcpy2DUnaligned_v2": "cuMemcpy2D_v2",
+    "cuFuncSetSharedSize": "cuFuncSetBlockShape",
+    "cuKernelGetAttribute": "cuFuncGetAttribute",
+    "cuKernelGetLibrary": "cuFuncGetModule",
+    "cuLibraryGetManaged": "cuModuleGetGlobal_v2",
+    "cuOccupancyMaxPotentialBlockSizeWithFlags": "cuOccupancyMaxPotentialBlockSize",
+    **{
+        f"{prefix}Library{name}": original
+        for prefix in ("cu", "cuda")
+        for name, original in {
+            "LoadData": "cuModuleLoadData",
+            "LoadFromFile": "cuModuleLoad",
+            "Unload": "cuModuleUnload",
+            "GetKernel": "cuModuleGetFunction",
+            "GetKernelCount": "cuModuleGetFunctionCount",
+            "EnumerateKernels": "cuModuleEnumerateFunctions",
+            "GetGlobal": "cuModuleGetGlobal_v2",
+        }.items()
+    },
+}
 
-    @staticmethod
-    def names() -> list[str]:
-        areas = Driver, DeviceCalls, ContextCalls, MemoryCalls, *_PLAIN_AREAS
-        own = [name for area in areas for name in vars(area) if _CALL.match(name)]
-        return [*own, *FAMILIES, *FROM_RUNTIME, *SYNONYMS]
 
-    def function(self, name: str) -> Callable[..., Any] | None:
-        return self._calls.get(name)
+def export_aliases() -> None:
+    """Once every interface of the runtime and the driver has been imported."""
+    EXPORTS.update({alias: EXPORTS[original] for alias, original in _ALIASES.items()})
 
-    def use_primary_context(self) -> None:
-        """What any call of the runtime API does first."""
-        self._devices.is_initialized = True
-        self.contexts.use_primary()
 
-    def precondition(self, name: str) -> Callable[[], None] | None:
-        needs_context, needs_life = not _WITHOUT_CONTEXT.match(name), not _AFTER_FAULT.match(name)
-
-        def require_ready() -> None:
-            require(self._devices.is_initialized, Status.NOT_INITIALIZED)
-            if needs_context:
-                self.contexts.require_current()
-            if needs_life and self._runtime.context.is_fault_known:
-                self._runtime.context.require_alive()
-
-        return None if _BEFORE_INIT.match(name) else require_ready
-
+class EntryPoints(Interface):
     def cuGetProcAddress(self, name: Pointer, out: Pointer, version: Int, flags: Size) -> None:
         self.cuGetProcAddress_v2(name, out, version, flags, 0)
 
     def cuGetProcAddress_v2(self, name: Pointer, out: Pointer, version: Int, flags: Size, out_status: Pointer) -> None:
         """One that we lack is found too if a header declares it, so that it can say its name when it is called."""
         text, address = pointers.read_text(name), None
-        forms = _LATER_FORMS.get(text) or {0: "_v2" * (f"{text}_v2" in self._calls)}
+        forms = _LATER_FORMS.get(text) or {0: "_v2" * (f"{text}_v2" in EXPORTS)}
         suffix = max((suffix for first, suffix in forms.items() if first <= version), default="")
         if DRIVER_NAME.fullmatch(text):
             found = getattr(pointers.libc, text + suffix + "_ptsz" * (flags == _PER_THREAD_FLAG), 0)
@@ -109,3 +154,18 @@ class Driver:
 
     def cudaGetDriverEntryPoint(self, name: Pointer, out: Pointer, flags: Size, out_status: Pointer) -> None:
         self.cuGetProcAddress_v2(name, out, VERSION, flags, out_status)
+
+    def cuGetExportTable(self, out: Pointer, identity: Pointer) -> None:
+        """NVRTC asks for an undocumented table too, but does without it."""
+        pointers.write_word(out, 0)
+        if pointers.read_bytes(identity, len(_RUNTIME_TABLE)) == _RUNTIME_TABLE:
+            raise Error(
+                f"{pointers.file_at(self.runtime.thread.native.caller) or 'the program'} has NVIDIA's own runtime "
+                "in it, which needs the driver's undocumented tables; build it again under `warpglass run`, or link "
+                "it with `nvcc -cudart shared`"
+            )
+        raise CudaError(Status.NOT_SUPPORTED)
+
+    def cuLogsRegisterCallback(self) -> None:
+        """There is no log, and callers do without one."""
+        raise CudaError(Status.NOT_SUPPORTED)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from warpglass.api.kernel import Code
 from warpglass.api.module import Module
-from warpglass.cuda.abi import Int, Pointer, Size, UInt
+from warpglass.cuda.abi import Int, Interface, Pointer, Size, UInt
 from warpglass.cuda.driver import cubins
 from warpglass.cuda.functions import Function
 from warpglass.cuda.runtime.state import Runtime
@@ -31,6 +31,8 @@ class LoadedModule:
     module: Module
     functions: dict[str, Function] = field(default_factory=dict)
 
+    bad_handle = Status.INVALID_HANDLE
+
 
 @dataclass(eq=False)
 class Linker:
@@ -38,10 +40,12 @@ class Linker:
     modules: list[str] = field(default_factory=list)
     output: ctypes.Array[ctypes.c_char] | None = None
 
+    bad_handle = Status.INVALID_HANDLE
 
-class ModuleCalls:
+
+class Modules(Interface):
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._handles = runtime, runtime.handles
+        super().__init__(runtime)
         self._numbers = itertools.count(1)
         self._loaded: dict[Code, LoadedModule] = {}
 
@@ -60,44 +64,42 @@ class ModuleCalls:
         self._load(module, data, f"module {next(self._numbers)}", _ptxas_options(count, options, values))
 
     def cuModuleUnload(self, module: Pointer) -> None:
-        self._runtime.context.scheduler.finish_all()
-        loaded = self._loaded.pop(self._handles.drop(module, LoadedModule).module)
+        self.scheduler.finish_all()
+        loaded = self._loaded.pop(self.handles.drop(module, LoadedModule).module)
         for function in loaded.functions.values():
-            self._handles.drop(self._handles.of(function), Function)
+            self.handles.drop(self.handles.of(function), Function)
 
     def cuModuleGetLoadingMode(self, mode: Pointer) -> None:
         pointers.write_int(mode, _LAZY_LOADING)
 
-    def cuModuleGetFunction(self, function: Pointer, module: Pointer, name: Pointer) -> None:
-        pointers.write_word(function, self._function(self._handles.get(module, LoadedModule), pointers.read_text(name)))
+    def cuModuleGetFunction(self, out: Pointer, loaded: LoadedModule, name: Pointer) -> None:
+        self.give(out, _function(loaded, pointers.read_text(name)))
 
-    def cuModuleGetFunctionCount(self, count: Pointer, module: Pointer) -> None:
-        pointers.write_int(count, len(self._handles.get(module, LoadedModule).module))
+    def cuModuleGetFunctionCount(self, out: Pointer, loaded: LoadedModule) -> None:
+        pointers.write_int(out, len(loaded.module))
 
-    def cuModuleEnumerateFunctions(self, functions: Pointer, count: UInt, module: Pointer) -> None:
-        loaded = self._handles.get(module, LoadedModule)
+    def cuModuleEnumerateFunctions(self, out: Pointer, count: UInt, loaded: LoadedModule) -> None:
         for index, symbol in enumerate(list(loaded.module)[:count]):
-            pointers.write_word(functions + 8 * index, self._function(loaded, symbol))
+            self.give(out + 8 * index, _function(loaded, symbol))
 
-    def cuModuleGetGlobal_v2(self, address: Pointer, size: Pointer, module: Pointer, name: Pointer) -> None:
-        loaded, symbol = self._handles.get(module, LoadedModule).module, pointers.read_text(name)
-        require(symbol in loaded.variable_symbols, Status.NOT_FOUND)
-        variable = loaded.variable(symbol)
+    def cuModuleGetGlobal_v2(self, address: Pointer, size: Pointer, loaded: LoadedModule, name: Pointer) -> None:
+        require((symbol := pointers.read_text(name)) in loaded.module.variable_symbols, Status.NOT_FOUND)
+        variable = loaded.module.variable(symbol)
         pointers.write_wanted((address, variable.ctypes.data), (size, variable.nbytes))
 
-    def cuLibraryGetModule(self, module: Pointer, library: Pointer) -> None:
-        pointers.write_word(module, self._handles.of(self._handles.get(library, LoadedModule)))
+    def cuLibraryGetModule(self, out: Pointer, library: LoadedModule) -> None:
+        self.give(out, library)
 
-    def cuKernelGetFunction(self, function: Pointer, kernel: Pointer) -> None:
-        pointers.write_word(function, self._handles.of(self._handles.get(kernel, Function)))
+    def cuKernelGetFunction(self, out: Pointer, kernel: Pointer) -> None:
+        self.give(out, self.get(kernel, Function))
 
-    def cuFuncGetModule(self, module: Pointer, function: Pointer) -> None:
-        home = self._handles.get(function, Function).kernel.module
-        require(home in self._loaded, Status.NOT_FOUND)
-        pointers.write_word(module, self._handles.of(self._loaded[home]))
+    def cuFuncGetModule(self, out: Pointer, function: Pointer) -> None:
+        module = self.get(function, Function).kernel.module
+        require(module in self._loaded, Status.NOT_FOUND)
+        self.give(out, self._loaded[module])
 
-    def cuLinkCreate_v2(self, option_count: UInt, options: Pointer, values: Pointer, linker: Pointer) -> None:
-        pointers.write_word(linker, self._handles.of(Linker(_ptxas_options(option_count, options, values))))
+    def cuLinkCreate_v2(self, option_count: UInt, options: Pointer, values: Pointer, out: Pointer) -> None:
+        self.give(out, Linker(_ptxas_options(option_count, options, values)))
 
     def cuLinkAddData_v2(self, linker: Pointer, kind: Int, data: Pointer, size: Size, name: Pointer) -> None:
         label = pointers.read_text(name) if name else "an input of the linker"
@@ -107,34 +109,33 @@ class ModuleCalls:
         name = pointers.read_text(path)
         self._add(linker, _read_file(name), name)
 
-    def cuLinkComplete(self, linker: Pointer, image: Pointer, size: Pointer) -> None:
+    def cuLinkComplete(self, linker: Linker, image: Pointer, size: Pointer) -> None:
         """The image is PTX, which loads wherever a cubin would."""
-        state = self._handles.get(linker, Linker)
         with _loading():
-            state.output = ctypes.create_string_buffer(with_options(link(state.modules), state.options).encode())
-        pointers.write_wanted((image, ctypes.addressof(state.output)), (size, len(state.output)))
+            linker.output = ctypes.create_string_buffer(with_options(link(linker.modules), linker.options).encode())
+        pointers.write_wanted((image, ctypes.addressof(linker.output)), (size, len(linker.output)))
 
     def cuLinkDestroy(self, linker: Pointer) -> None:
-        self._handles.drop(linker, Linker)
+        self.handles.drop(linker, Linker)
 
     def _add(self, linker: int, image: bytes, name: str) -> None:
-        state, spec = self._handles.get(linker, Linker), self._runtime.context.spec
         with _loading():
-            state.modules += cubins.ptx_modules(image, name, spec)
+            self.get(linker, Linker).modules += cubins.ptx_modules(image, name, self.gpu.spec)
 
-    def _load(self, handle: int, image: bytes, name: str, options: Sequence[str] = ()) -> None:
-        gpu = self._runtime.context
+    def _load(self, out: int, image: bytes, name: str, options: Sequence[str] = ()) -> None:
         with _loading():
-            module = gpu.load_ptx(with_options(link(cubins.ptx_modules(image, name, gpu.spec)), options), name)
+            ptx = with_options(link(cubins.ptx_modules(image, name, self.gpu.spec)), options)
+            module = self.gpu.load_ptx(ptx, name)
         self._loaded[module] = LoadedModule(module)
-        pointers.write_word(handle, self._handles.of(self._loaded[module]))
+        self.give(out, self._loaded[module])
 
-    def _function(self, loaded: LoadedModule, symbol: str) -> int:
-        if symbol not in loaded.functions:
-            require(symbol in list(loaded.module), Status.NOT_FOUND, f"{loaded.module.name} has no kernel {symbol!r}")
-            with _loading(Status.NOT_SUPPORTED):
-                loaded.functions[symbol] = Function(loaded.module[symbol])
-        return self._handles.of(loaded.functions[symbol])
+
+def _function(loaded: LoadedModule, symbol: str) -> Function:
+    if symbol not in loaded.functions:
+        require(symbol in list(loaded.module), Status.NOT_FOUND, f"{loaded.module.name} has no kernel {symbol!r}")
+        with _loading(Status.NOT_SUPPORTED):
+            loaded.functions[symbol] = Function(loaded.module[symbol])
+    return loaded.functions[symbol]
 
 
 @contextlib.contextmanager

@@ -11,8 +11,7 @@ import os
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from warpglass.cuda.abi import Int, Pointer, Size
-from warpglass.cuda.runtime.devices import require_device
+from warpglass.cuda.abi import Int, Interface, Pointer, Size
 from warpglass.cuda.runtime.state import Runtime
 from warpglass.cuda.runtime.structures import ON_DEVICE, AccessDescription, Location
 from warpglass.engine.native.state import round_up
@@ -69,12 +68,12 @@ class _Mapping:
     physical: Physical
     reservation: _Reservation
     region: Region | None = None
-    guests: set[int] = field(default_factory=set)
+    accessors: set[int] = field(default_factory=set)
 
 
-class VirtualMemoryCalls:
+class VirtualMemory(Interface):
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._handles = runtime, runtime.handles
+        super().__init__(runtime)
         self._reservations: dict[int, _Reservation] = {}
         self._mappings: dict[int, _Mapping] = {}
         self._file_bytes = 0
@@ -84,7 +83,7 @@ class VirtualMemoryCalls:
         return os.memfd_create("warpglass")
 
     def cuMemGetAllocationGranularity(self, out: Pointer, properties: Pointer, option: Int) -> None:
-        _checked(self._runtime, properties)
+        self._checked(properties)
         pointers.write_word(out, GRANULARITY)
 
     def cuMemAddressReserve(self, out: Pointer, size: Size, alignment: Size, wanted: Pointer, flags: Size) -> None:
@@ -107,18 +106,17 @@ class VirtualMemoryCalls:
         _munmap(address, size)
 
     def cuMemCreate(self, out: Pointer, size: Size, properties: Pointer, flags: Size) -> None:
-        given = _checked(self._runtime, properties)
+        given = self._checked(properties)
         require(size and not (size % GRANULARITY or flags), reason=f"the size must be a multiple of {GRANULARITY}")
         require(given.handle_types <= _FILE_DESCRIPTOR, Status.NOT_PERMITTED)
-        gpu = self._runtime.gpus[given.location.id] if given.location.type == ON_DEVICE else self._runtime.context
+        gpu = self.runtime.gpus[given.location.id] if given.location.type == ON_DEVICE else self.gpu
         physical = Physical(gpu.memory, given, self._file_bytes, size)
         physical.memory.take_room(size, physical.kind)
         self._file_bytes += size
         os.ftruncate(self._file, self._file_bytes)
-        self._runtime.give(out, physical)
+        self.give(out, physical)
 
-    def cuMemRelease(self, handle: Size) -> None:
-        physical = self._physical(handle)
+    def cuMemRelease(self, physical: Physical) -> None:
         require(physical.handles)
         physical.handles -= 1
         self._free_if_unused(physical)
@@ -126,27 +124,26 @@ class VirtualMemoryCalls:
     def cuMemRetainAllocationHandle(self, out: Pointer, address: Pointer) -> None:
         physical = self._mapping_at(address).physical
         physical.handles += 1
-        self._runtime.give(out, physical)
+        self.give(out, physical)
 
-    def cuMemGetAllocationPropertiesFromHandle(self, out: Pointer, handle: Size) -> None:
-        pointers.write(out, self._physical(handle).properties)
+    def cuMemGetAllocationPropertiesFromHandle(self, out: Pointer, physical: Physical) -> None:
+        pointers.write(out, physical.properties)
 
-    def cuMemMap(self, address: Pointer, size: Size, offset: Size, handle: Size, flags: Size) -> None:
-        physical, end = self._physical(handle), address + size
+    def cuMemMap(self, address: Pointer, size: Size, offset: Size, physical: Physical, flags: Size) -> None:
+        end = address + size
         require(size and not (address % GRANULARITY or size % GRANULARITY or flags) and size <= physical.size)
         require(not offset and size == physical.size, Status.NOT_SUPPORTED, "physical memory is mapped whole")
         owners = [each for each in self._reservations.values() if address in each.addresses]
         reserved = sum(len(_overlap(each.addresses, address, end)) for each in self._reservations.values())
         require(reserved == size, reason="the addresses have not been reserved")
-        require(
-            not any(start < end and address < each.addresses.stop for start, each in self._mappings.items()),
-            reason="the addresses are mapped already",
-        )
+        is_taken = any(_overlap(each.addresses, address, end) for each in self._mappings.values())
+        require(not is_taken, reason="the addresses are mapped already")
         protection, sharing = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _FIXED | NO_RESERVE
         require(_mmap(address, size, protection, sharing, self._file, physical.offset) == address, Status.OUT_OF_MEMORY)
         physical.mappings += 1
-        if neighbour := self._mapping_ending_at(address):  # reservations that adjoin serve as one
-            owners[0].regions = owners[0].regions or neighbour.reservation.regions
+        for neighbour in self._mappings.values():
+            if neighbour.addresses.stop == address:  # reservations that adjoin serve as one
+                owners[0].regions = owners[0].regions or neighbour.reservation.regions
         self._mappings[address] = _Mapping(range(address, end), physical, owners[0])
 
     def cuMemUnmap(self, address: Pointer, size: Size) -> None:
@@ -164,9 +161,9 @@ class VirtualMemoryCalls:
             require(flags in (_NO_ACCESS, _READ, _READ_WRITE))
             for mapping in self._covering(address, size):
                 if location.type == ON_DEVICE:
-                    require_device(self._runtime, location.id)
-                    (mapping.guests.add if flags else mapping.guests.discard)(location.id)
-                    self._give_access(mapping, flags or _READ_WRITE * bool(mapping.guests))
+                    self.require_device(location.id)
+                    (mapping.accessors.add if flags else mapping.accessors.discard)(location.id)
+                    self._give_access(mapping, flags or _READ_WRITE * bool(mapping.accessors))
                 else:
                     require(mapping.physical.kind is Kind.PINNED, Status.NOT_SUPPORTED)
 
@@ -180,17 +177,14 @@ class VirtualMemoryCalls:
             memory.unmap(mapping.region)
             mapping.region = None
         elif flags and not mapping.region:
-            mapping.region = Region(addresses.start, len(addresses), mapping.physical.kind, guests=mapping.guests)
+            mapping.region = Region(addresses.start, len(addresses), mapping.physical.kind, accessors=mapping.accessors)
             memory.map(mapping.region, mapping.reservation.regions)
         if mapping.region:
             mapping.region.is_writable = flags == _READ_WRITE
 
-    def _physical(self, handle: int) -> Physical:
-        return self._handles.get(handle, Physical, Status.INVALID_VALUE)
-
     def _free_if_unused(self, physical: Physical) -> None:
         if not (physical.handles or physical.mappings):
-            self._handles.drop(self._handles.of(physical), Physical)
+            self.handles.drop(self.handles.of(physical), Physical)
             physical.memory.take_room(-physical.size, physical.kind)
             _fallocate(self._file, _PUNCH_HOLE, physical.offset, physical.size)
 
@@ -200,9 +194,6 @@ class VirtualMemoryCalls:
                 return mapping
         raise CudaError(Status.INVALID_VALUE, f"{address:#x} is not mapped")
 
-    def _mapping_ending_at(self, address: int) -> _Mapping | None:
-        return next((each for each in self._mappings.values() if each.addresses.stop == address), None)
-
     def _covering(self, address: int, size: int) -> list[_Mapping]:
         found, end = [], address + size
         while address < end and address in self._mappings:
@@ -211,14 +202,13 @@ class VirtualMemoryCalls:
         require(found and address == end, reason="the range must be whole mappings, with no gap")
         return found
 
+    def _checked(self, properties: int) -> _Properties:
+        given = pointers.read(_Properties, properties)
+        require(given.type == _PINNED and given.location.type)
+        if given.location.type == ON_DEVICE:
+            self.require_device(given.location.id)
+        return given
+
 
 def _overlap(addresses: range, start: int, end: int) -> range:
     return range(max(addresses.start, start), min(addresses.stop, end))
-
-
-def _checked(runtime: Runtime, properties: int) -> _Properties:
-    given = pointers.read(_Properties, properties)
-    require(given.type == _PINNED and given.location.type)
-    if given.location.type == ON_DEVICE:
-        require_device(runtime, given.location.id)
-    return given

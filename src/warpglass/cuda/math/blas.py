@@ -8,7 +8,7 @@ import numpy as np
 
 from warpglass import operators
 from warpglass.cuda.math.calls import Call, routine
-from warpglass.cuda.math.handles import Blas, demand
+from warpglass.cuda.math.cublas import Blas, demand
 from warpglass.cuda.math.operands import C128, F32, F64, I32, Banded, Operand, data_type, vector
 from warpglass.cuda.math.products import COMPUTE_16F, COMPUTE_32F, FAST_TF32, OWN_COMPUTE_TYPES, Multiplier, transposed
 from warpglass.runtime import pointers

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from warpglass import operators
-from warpglass.cuda.abi import Int, Long, Pointer, with_parameters
-from warpglass.cuda.math.handles import demand, export, handle_at
+from warpglass.cuda.abi import Int, Long, Pointer
+from warpglass.cuda.math.cublas import Cublas, Handle, demand
 from warpglass.cuda.math.operands import C64, C128, F16, F32, F64, Banded, Operand, data_type
 from warpglass.cuda.math.routines import Routine
-from warpglass.cuda.runtime.state import Runtime
 
 _PRECISIONS = {"h": F16, "s": F32, "d": F64, "c": C64, "z": C128}
 _POINTER = re.compile(r"[A-Cxycs]|alpha|beta|result|param|info|pivots|singular|p[ab]")
@@ -26,9 +26,10 @@ _STORAGE: dict[str, str] = {"b": "band", "p": "packed"}
 class Call:
     """Each argument is an attribute. `family` is the routine's name without its precision, such as `hbmv`."""
 
-    def __init__(self, runtime: Runtime, name: str, family: str, precision: str, arguments: dict[str, int]) -> None:
-        self.runtime, self.name, self.family, self._arguments = runtime, name, family, arguments
-        self.handle, self.dtype = handle_at(runtime, arguments["handle"]), _PRECISIONS[precision]
+    def __init__(self, library: Cublas, name: str, family: str, precision: str, arguments: dict[str, int]) -> None:
+        self.runtime, self.name, self.family, self._arguments = library.runtime, name, family, arguments
+        self.handle: Handle = library.get(arguments["handle"], Handle)
+        self.dtype = _PRECISIONS[precision]
         self.real = np.zeros(0, self.dtype).real.dtype
         for key, value in arguments.items():
             demand(key not in _CHOICES or 0 <= value < _CHOICES[key], f"{key} is {value}, which is none of its choices")
@@ -111,29 +112,24 @@ def _forms(parameters: list[str], is_batched: bool) -> Iterator[tuple[str, list[
         yield "StridedBatched", [name for each in listed for name in strides.get(each, [each])]
 
 
-def _model(runtime: Runtime) -> None:
-    """The parameter that every export begins with."""
+def _type_of(parameter: str, size: Any) -> Any:
+    if parameter == "handle" or _POINTER.fullmatch(parameter):
+        return Pointer
+    return Long if parameter.startswith("stride") else size if _SIZE.fullmatch(parameter) else Int
 
 
 def _export(name: str, family: str, precision: str, parameters: list[str], function: Callable[[Call], None]) -> None:
     names = ["handle", *parameters]
 
-    def declared(size: Any) -> Callable[..., Any]:
-        def call(runtime: Runtime, *values: int) -> None:
-            arguments = dict(zip(names, values, strict=True)) | {"is_wide": size is Long}
-            function(Call(runtime, f"cublas{name}", family, precision, arguments))
-
-        def type_of(each: str) -> Any:
-            if each == "handle" or _POINTER.fullmatch(each):
-                return Pointer
-            return Long if each.startswith("stride") else size if _SIZE.fullmatch(each) else Int
-
-        return with_parameters(call, _model, after=list(map(type_of, names)))
+    def call(library: Cublas, *values: int, is_wide: bool) -> None:
+        arguments = dict(zip(names, values, strict=True), is_wide=is_wide)
+        function(Call(library, f"cublas{name}", family, precision, arguments))
 
     # Under its plain name, a routine of the first cuBLAS takes no handle.
     suffix = "" if _LATER.search(name) else "_v2"
-    export(name + suffix)(declared(Int))
-    export(f"{name}{suffix}_64")(declared(Long))
+    for width, size in {"": Int, "_64": Long}.items():
+        types = [_type_of(each, size) for each in names]
+        Cublas.export(f"cublas{name}{suffix}{width}", partial(call, is_wide=size is Long), types)
 
 
 def routine(names: str, parameters: str, is_batched: bool = False) -> Callable[[Callable[[Call], None]], Any]:

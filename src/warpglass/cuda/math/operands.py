@@ -69,7 +69,7 @@ def narrowed(values: Any, dtype: np.dtype[Any]) -> np.ndarray:
 class Operand:
     """`steps` count elements. With `is_indirect`, `address` is that of an array with a pointer for each of the batch.
 
-    A scalar of the host's is `kept` as it was at the call, and as a result is written back to its `home`.
+    A scalar of the host's is `kept` as it was at the call, and as a result is written back to its `host_address`.
     """
 
     name: str
@@ -79,7 +79,7 @@ class Operand:
     steps: tuple[int, int, int]
     is_indirect: bool = False
     kept: np.ndarray | None = None
-    home: int = 0
+    host_address: int = 0
 
     def __post_init__(self) -> None:
         if self.kept is not None:
@@ -134,7 +134,9 @@ class Operand:
 def kept_scalar(name: str, dtype: np.dtype[Any], address: int = 0, count: int = 1) -> Operand:
     """With no address, zero."""
     content = pointers.read_bytes(address, count * dtype.itemsize) if address else bytes(count * dtype.itemsize)
-    return Operand(name, 0, dtype, (1, count, 1), (0, 1, 0), kept=np.frombuffer(content, dtype).copy(), home=address)
+    return Operand(
+        name, 0, dtype, (1, count, 1), (0, 1, 0), kept=np.frombuffer(content, dtype).copy(), host_address=address
+    )
 
 
 def vector(name: str, address: int, dtype: np.dtype[Any], count: int = 1, batch: int = 1, stride: int = 0) -> Operand:

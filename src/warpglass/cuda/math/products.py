@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from warpglass import operators
-from warpglass.cuda.math.handles import Blas, demand
+from warpglass.cuda.math.cublas import Blas, demand
 from warpglass.cuda.math.operands import BF16, C64, C128, E2M1, E4M3, E5M2, F16, F32, F64, I8, I32, Operand
 from warpglass.engine.products import multiply
 from warpglass.runtime.context import Context

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -10,8 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from warpglass import operators
+from warpglass.cuda.abi import Interface
 from warpglass.cuda.math.operands import Operand
-from warpglass.cuda.runtime.state import EXPORTS, Runtime
+from warpglass.cuda.runtime.state import Runtime
 from warpglass.hardware.spec import GpuSpec
 from warpglass.runtime import pointers
 from warpglass.runtime.memory import Kind, Memory
@@ -21,7 +21,6 @@ from warpglass.runtime.tasks import Stream
 from warpglass.runtime.work import Access, NodeType, Work
 
 _Object = TypeVar("_Object")
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Refusal(Exception):
@@ -37,37 +36,24 @@ def demand(holds: object, reason: str, status: int) -> None:
         raise Refusal(status, reason)
 
 
-def object_at(runtime: Runtime, handle: int, kind: type[_Object], status: int) -> _Object:
-    if not isinstance(found := runtime.handles.find(handle), kind):
-        raise Refusal(status, f"{handle:#x} is not a live {kind.__name__}")
-    return found
+class Library(Interface):
+    """The class of each of its handles names the status for a `bad_handle`."""
 
+    cuda_failure: int  # its status for an error of CUDA's
 
-def exporter(library: str, cuda_failure: int) -> Callable[..., Callable[[_Function], _Function]]:
-    """Gives a decorator that takes names without the library's. `cuda_failure` is its status for an error of CUDA's."""
-
-    def export(*names: str) -> Callable[[_Function], _Function]:
-        def add(function: _Function) -> _Function:
-            EXPORTS.update({library + name: _with_status(library + name, function, cuda_failure) for name in names})
-            return function
-
-        return add
-
-    return export
-
-
-def _with_status(name: str, function: Callable[..., Any], cuda_failure: int) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def call(runtime: Runtime, *arguments: Any) -> Any:
+    def call(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            return function(runtime, *arguments)
+            return function(*arguments)
         except (Refusal, CudaError) as error:
             if str(error):
                 pointers.flush_output()
-                runtime.host.notice(f"{name.removesuffix('_v2')} fails: {error}")
-            return error.status if isinstance(error, Refusal) else cuda_failure
+                self.runtime.host.notice(f"{name.removesuffix('_v2')} fails: {error}")
+            return error.status if isinstance(error, Refusal) else self.cuda_failure
 
-    return call
+    def get(self, handle: int, kind: Any) -> Any:
+        found = self.handles.find(handle)
+        demand(isinstance(found, kind), f"{handle:#x} is not a live {kind.__name__}", kind.bad_handle)
+        return found
 
 
 @dataclass(eq=False)
@@ -139,7 +125,7 @@ class Routine(Work):
             gpu.require_alive()
         if any(each.size for each in self.outputs):
             gpu.scheduler.submit(stream, self)
-        if kept := [(each.home, each.kept) for each in self.outputs if each.kept is not None]:
+        if kept := [(each.host_address, each.kept) for each in self.outputs if each.kept is not None]:
             gpu.synchronize(stream)
             for address, result in kept:
                 pointers.write(address, result.tobytes())

@@ -1,1 +1,1 @@
-"""CUDA's runtime API: the functions of libcudart.so.13."""
+"""CUDA's runtime API, and beside each of its calls the driver's form of it, where that has other arguments."""

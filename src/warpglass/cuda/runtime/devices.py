@@ -7,12 +7,13 @@ import hashlib
 from ctypes import c_char, c_int32, c_uint64
 from typing import Any, ClassVar
 
-from warpglass.cuda.abi import Int, Pointer, Size, UInt
-from warpglass.cuda.runtime.state import Runtime, export
+from warpglass.cuda.abi import Device, Int, Interface, Pointer, Size, UInt
+from warpglass.cuda.runtime.memory import Allocations
+from warpglass.cuda.runtime.state import Runtime
 from warpglass.hardware.spec import WARP_SIZE, GpuSpec
 from warpglass.runtime import pointers
 from warpglass.runtime.memory import PITCH_ALIGN
-from warpglass.runtime.status import CudaError, Status, require
+from warpglass.runtime.status import Status, require
 from warpglass.runtime.tasks import Event, Stream
 
 VERSION = 13000
@@ -127,145 +128,129 @@ def uuid_of(spec: GpuSpec, slot: int) -> bytes:
     return hashlib.blake2b(spec.name.encode() + b"+" * slot, digest_size=16).digest()
 
 
-@export("cudaInitDevice", "cudaDeviceGraphMemTrim", needs_context=False)
-def require_device(runtime: Runtime, ordinal: Int) -> None:
-    """A device is always ready, and holds no spare memory for graphs."""
-    if not 0 <= ordinal < (count := len(runtime.gpus)):
-        there = "is one GPU" if count == 1 else f"are {count} GPUs"
-        raise CudaError(Status.INVALID_DEVICE, f"there {there}, so there is no device {ordinal}; --gpus gives more")
+class Devices(Interface):
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        self._spec, self._limits = self.gpu.spec, dict(_LIMITS)
+        self._flags = self._cache_preference = 0
 
+    def _bus(self, device: int) -> int:
+        return self.runtime.gpus[device].device.slot
 
-def _attributes(runtime: Runtime, ordinal: int) -> dict[int, int]:
-    """A GPU's bus is its slot."""
-    require_device(runtime, ordinal)
-    return attributes_of(runtime.context.spec) | {_BUS: runtime.gpus[ordinal].device.slot}
+    def _attributes(self, device: int) -> dict[int, int]:
+        return attributes_of(self._spec) | {_BUS: self._bus(device)}
 
+    def cudaInitDevice(self, device: Device) -> None:
+        """A device is always ready, and holds no spare memory for graphs."""
 
-@export("cudaGetDeviceProperties", needs_context=False)
-def properties(runtime: Runtime, out: Pointer, device: Int) -> None:
-    spec, known = runtime.context.spec, _attributes(runtime, device)
-    values = (known.get(number, 0) for number in _PROPERTIES)
-    pointers.write(out, _Properties(name_of(spec), tuple(uuid_of(spec, known[_BUS])), b"", spec.memory_bytes, *values))
+    def cudaGetDeviceProperties(self, out: Pointer, device: Device) -> None:
+        spec, known = self._spec, self._attributes(device)
+        values, uuid = (known.get(number, 0) for number in _PROPERTIES), tuple(uuid_of(spec, known[_BUS]))
+        pointers.write(out, _Properties(name_of(spec), uuid, b"", spec.memory_bytes, *values))
 
+    def cudaDeviceGetAttribute(self, out: Pointer, number: Int, device: Device) -> None:
+        require(0 < number <= _LAST_ATTRIBUTE)
+        pointers.write_int(out, self._attributes(device).get(number, 0))
 
-@export("cudaDeviceGetAttribute", needs_context=False)
-def attribute(runtime: Runtime, out: Pointer, number: Int, device: Int) -> None:
-    require_device(runtime, device)
-    require(0 < number <= _LAST_ATTRIBUTE)
-    pointers.write_int(out, _attributes(runtime, device).get(number, 0))
+    def cudaGetDeviceCount(self, out: Pointer) -> None:
+        pointers.write_int(out, len(self.runtime.gpus))
 
+    def cudaGetDevice(self, out: Pointer) -> None:
+        pointers.write_int(out, self.runtime.thread.native.device)
 
-@export("cudaGetDeviceCount", needs_context=False)
-def count(runtime: Runtime, out: Pointer) -> None:
-    pointers.write_int(out, len(runtime.gpus))
+    def cudaSetDevice(self, device: Device) -> None:
+        self.runtime.thread.native.device = device
 
+    def cudaRuntimeGetVersion(self, out: Pointer) -> None:
+        pointers.write_int(out, VERSION)
 
-@export("cudaGetDevice", "cudaChooseDevice", needs_context=False)
-def current(runtime: Runtime, out: Pointer) -> None:
-    pointers.write_int(out, runtime.thread.native.device)
+    def cudaDeviceGetPCIBusId(self, out: Pointer, length: Int, device: Device) -> None:
+        text = b"0000:%02X:00.0" % self._bus(device)
+        require(length > len(text))
+        pointers.write(out, text + b"\0")
 
+    def cudaDeviceGetByPCIBusId(self, out: Pointer, text: Pointer) -> None:
+        address = pointers.read_text(text).upper().removesuffix(".0").removesuffix(":00")
+        wanted = address.rpartition(":")[2].lstrip("0")
+        buses = [f"{gpu.device.slot:X}".lstrip("0") for gpu in self.runtime.gpus]
+        require(wanted in buses, Status.INVALID_DEVICE)
+        pointers.write_int(out, buses.index(wanted))
 
-@export("cudaSetDevice", needs_context=False)
-def choose(runtime: Runtime, device: Int) -> None:
-    require_device(runtime, device)
-    runtime.thread.native.device = device
+    def cudaSetValidDevices(self, devices: Pointer, count: UInt) -> None:
+        for device in pointers.read_words(devices, count, c_int32):
+            self.require_device(device)
 
+    def cudaDeviceSynchronize(self) -> None:
+        self.gpu.synchronize()
 
-@export("cudaRuntimeGetVersion", "cudaDriverGetVersion", needs_context=False)
-def version(runtime: Runtime, out: Pointer) -> None:
-    pointers.write_int(out, VERSION)
+    def cudaSetDeviceFlags(self, flags: UInt) -> None:
+        self._flags = flags
 
+    def cudaGetDeviceFlags(self, out: Pointer) -> None:
+        pointers.write_int(out, self._flags | _MAP_HOST)
 
-@export("cudaDeviceGetPCIBusId", needs_context=False)
-def bus_id(runtime: Runtime, out: Pointer, length: Int, device: Int) -> None:
-    text = b"0000:%02X:00.0" % _attributes(runtime, device)[_BUS]
-    require(length > len(text))
-    pointers.write(out, text + b"\0")
+    def cudaDeviceSetCacheConfig(self, preference: UInt) -> None:
+        self._cache_preference = preference
 
+    def cudaDeviceGetCacheConfig(self, out: Pointer) -> None:
+        pointers.write_int(out, self._cache_preference)
 
-@export("cudaDeviceGetByPCIBusId", needs_context=False)
-def device_on_bus(runtime: Runtime, out: Pointer, text: Pointer) -> None:
-    wanted = pointers.read_text(text).upper().removesuffix(".0").removesuffix(":00").rpartition(":")[2].lstrip("0")
-    buses = [f"{gpu.device.slot:X}".lstrip("0") for gpu in runtime.gpus]
-    require(wanted in buses, Status.INVALID_DEVICE)
-    pointers.write_int(out, buses.index(wanted))
+    def cudaDeviceGetSharedMemConfig(self, out: Pointer) -> None:
+        pointers.write_int(out, _FOUR_BYTE_BANKS)
 
+    def cudaProfilerStart(self) -> None:
+        """No result depends on these."""
 
-@export("cudaSetValidDevices", needs_context=False)
-def set_valid_devices(runtime: Runtime, devices: Pointer, count: UInt) -> None:
-    for device in pointers.read_words(devices, count, c_int32):
-        require_device(runtime, device)
+    def cudaDeviceGetLimit(self, out: Pointer, limit: Int) -> None:
+        require(limit in _LIMITS, Status.UNSUPPORTED_LIMIT)
+        pointers.write_word(out, self._limits[limit])
 
+    def cudaDeviceSetLimit(self, limit: Int, value: Size) -> None:
+        require(limit in _LIMITS, Status.UNSUPPORTED_LIMIT)
+        self.gpu.synchronize()
+        device = self.gpu.device
+        if limit == _STACK:
+            require(value <= _MAX_STACK_BYTES)
+            device.stack_bytes = max(device.stack_bytes, value)  # frames here are larger than on a GPU
+        elif limit == _HEAP and value != device.heap_bytes:
+            require(value <= self.memory.free_bytes, Status.OUT_OF_MEMORY)
+            require(device.resize_heap(value), reason="the heap's size is fixed once a kernel has allocated from it")
+        self._limits[limit] = value
 
-@export("cudaDeviceSynchronize")
-def synchronize(runtime: Runtime) -> None:
-    runtime.context.synchronize()
+    def cudaDeviceReset(self) -> None:
+        """Allocations from pools outlive it."""
+        gpu = self.gpu
+        gpu.reset(kept=Allocations.of(self.runtime).pooled)
+        if self._limits[_HEAP] != _LIMITS[_HEAP]:
+            gpu.device.resize_heap(_LIMITS[_HEAP])
+        self._limits, self._flags, self._cache_preference = dict(_LIMITS), 0, 0
+        for thing in self.handles.all():
+            stream = thing.task.stream if isinstance(thing, Event) and thing.task else thing
+            if isinstance(stream, Event) or (isinstance(stream, Stream) and stream.device == gpu.device.number):
+                self.runtime.host.timers.discard(self.handles.drop(self.handles.of(thing), object))
+        for symbol in self.runtime.symbols.values():
+            if symbol.binary.gpu is gpu:
+                symbol.function = None  # and with it, its attributes
+        self.runtime.thread.native.last_error = Status.SUCCESS
 
+    def cuDeviceGet(self, out: Pointer, device: Device) -> None:
+        pointers.write_int(out, device)
 
-@export("cudaSetDeviceFlags")
-def set_flags(runtime: Runtime, flags: UInt) -> None:
-    runtime.device_flags = flags
+    def cuDeviceGetName(self, out: Pointer, length: Int, device: Device) -> None:
+        require(length > 0)
+        pointers.write(out, name_of(self._spec)[: length - 1] + b"\0")
 
+    def cuDeviceGetUuid_v2(self, out: Pointer, device: Device) -> None:
+        pointers.write(out, uuid_of(self._spec, self._bus(device)))
 
-@export("cudaGetDeviceFlags")
-def flags_of(runtime: Runtime, out: Pointer) -> None:
-    pointers.write_int(out, runtime.device_flags | _MAP_HOST)
+    def cuDeviceTotalMem_v2(self, out: Pointer, device: Device) -> None:
+        pointers.write_word(out, self._spec.memory_bytes)
 
+    def cuDeviceComputeCapability(self, out_major: Pointer, out_minor: Pointer, device: Device) -> None:
+        pointers.write_int(out_major, self._spec.capability // 10)
+        pointers.write_int(out_minor, self._spec.capability % 10)
 
-@export("cudaDeviceSetCacheConfig")
-def set_cache_preference(runtime: Runtime, preference: UInt) -> None:
-    runtime.cache_preference = preference
-
-
-@export("cudaDeviceGetCacheConfig")
-def cache_preference(runtime: Runtime, out: Pointer) -> None:
-    pointers.write_int(out, runtime.cache_preference)
-
-
-@export("cudaDeviceGetSharedMemConfig")
-def bank_size(runtime: Runtime, out: Pointer) -> None:
-    pointers.write_int(out, _FOUR_BYTE_BANKS)
-
-
-@export("cudaProfilerStart", "cudaProfilerStop", "cudaCtxResetPersistingL2Cache", "cudaDeviceSetSharedMemConfig")
-def accept_hint(runtime: Runtime) -> None:
-    """No result depends on these."""
-
-
-@export("cudaDeviceGetLimit")
-def limit_of(runtime: Runtime, out: Pointer, limit: Int) -> None:
-    require(limit in _LIMITS, Status.UNSUPPORTED_LIMIT)
-    pointers.write_word(out, runtime.limits.get(limit, _LIMITS[limit]))
-
-
-@export("cudaDeviceSetLimit")
-def set_limit(runtime: Runtime, limit: Int, value: Size) -> None:
-    require(limit in _LIMITS, Status.UNSUPPORTED_LIMIT)
-    runtime.context.synchronize()
-    device = runtime.context.device
-    if limit == _STACK:
-        require(value <= _MAX_STACK_BYTES)
-        device.stack_bytes = max(device.stack_bytes, value)  # frames here are larger than on a GPU
-    elif limit == _HEAP and value != device.heap_bytes:
-        require(value <= runtime.context.memory.free_bytes, Status.OUT_OF_MEMORY)
-        require(device.resize_heap(value), reason="the heap's size is fixed once a kernel has allocated from it")
-    runtime.limits[limit] = value
-
-
-@export("cudaDeviceReset", needs_context=False)
-def reset(runtime: Runtime) -> None:
-    """Allocations from pools outlive it."""
-    gpu = runtime.context
-    gpu.reset(kept=runtime.pools)
-    if runtime.limits.pop(_HEAP, None):
-        gpu.device.resize_heap(_LIMITS[_HEAP])
-    runtime.limits.clear()
-    runtime.device_flags = runtime.cache_preference = 0
-    for thing in runtime.handles.all():
-        stream = thing.task.stream if isinstance(thing, Event) and thing.task else thing
-        if isinstance(stream, Event) or (isinstance(stream, Stream) and stream.device == gpu.device.number):
-            runtime.host.timers.discard(runtime.handles.drop(runtime.handles.of(thing), object))
-    for symbol in runtime.symbols.values():
-        if symbol.binary.gpu is gpu:
-            symbol.function = None  # and with it, its attributes
-    runtime.thread.native.last_error = Status.SUCCESS
+    cudaDeviceGraphMemTrim = cudaInitDevice
+    cudaChooseDevice = cudaGetDevice
+    cudaDriverGetVersion = cudaRuntimeGetVersion
+    cudaProfilerStop = cudaCtxResetPersistingL2Cache = cudaDeviceSetSharedMemConfig = cudaProfilerStart

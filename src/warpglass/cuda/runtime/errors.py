@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from warpglass.cuda.abi import Int
-from warpglass.cuda.runtime.state import Runtime, export
-from warpglass.runtime.status import Status
+from warpglass.cuda.abi import Int, Interface, Pointer
+from warpglass.runtime import pointers
+from warpglass.runtime.status import Status, require
 
 _UNKNOWN = "unrecognized error code"
 # Each name has the code after the one before it, unless a number stands between. After a slash is the driver's name,
@@ -118,7 +118,7 @@ def _names() -> tuple[dict[int, str], dict[int, str]]:
 RUNTIME_NAMES, DRIVER_NAMES = _names()
 
 
-def description_of(code: int) -> str:
+def _description(code: int) -> str:
     name = RUNTIME_NAMES.get(code) or DRIVER_NAMES[code].removeprefix("CUDA_ERROR_").replace("_", " ")
     return _DESCRIPTIONS.get(code) or _spaced(name.removeprefix("cudaError"), " ").lower()
 
@@ -130,24 +130,27 @@ def for_driver(status: Status) -> Status:
     return Status.INVALID_HANDLE if status is Status.INVALID_FUNCTION else Status.INVALID_VALUE
 
 
-@export("cudaGetErrorName", needs_context=False)
-def error_name(runtime: Runtime, code: Int) -> int:
-    return runtime.keep(RUNTIME_NAMES.get(code, _UNKNOWN).encode())
+class Errors(Interface):
+    def cudaGetErrorName(self, code: Int) -> int:
+        return self.keep(RUNTIME_NAMES.get(code, _UNKNOWN).encode())
 
+    def cudaGetErrorString(self, code: Int) -> int:
+        return self.keep((_description(code) if code in RUNTIME_NAMES else _UNKNOWN).encode())
 
-@export("cudaGetErrorString", needs_context=False)
-def error_string(runtime: Runtime, code: Int) -> int:
-    return runtime.keep((description_of(code) if code in RUNTIME_NAMES else _UNKNOWN).encode())
+    def cuGetErrorName(self, code: Int, out: Pointer) -> None:
+        pointers.write_word(out, 0)
+        require(code in DRIVER_NAMES)
+        pointers.write_word(out, self.keep(DRIVER_NAMES[code].encode()))
 
+    def cuGetErrorString(self, code: Int, out: Pointer) -> None:
+        self.cuGetErrorName(code, out)
+        pointers.write_word(out, self.keep(_description(code).encode()))
 
-@export("cudaPeekAtLastError")
-def peek_at_last_error(runtime: Runtime) -> int:
-    for observer in runtime.host.observers:
-        observer.asked_for_error()
-    return int(runtime.thread.native.last_error)
+    def cudaPeekAtLastError(self) -> int:
+        for observer in self.runtime.host.observers:
+            observer.asked_for_error()
+        return int(self.runtime.thread.native.last_error)
 
-
-@export("cudaGetLastError")
-def take_last_error(runtime: Runtime) -> int:
-    status, runtime.thread.native.last_error = peek_at_last_error(runtime), Status.SUCCESS
-    return int(status)
+    def cudaGetLastError(self) -> int:
+        status, self.runtime.thread.native.last_error = self.cudaPeekAtLastError(), Status.SUCCESS
+        return status

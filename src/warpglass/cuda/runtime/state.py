@@ -4,54 +4,78 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import itertools
 import os
-import re
 import site
+import struct
 import sysconfig
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
 from warpglass.api.gpu import GPU
 from warpglass.api.library import load_linked
 from warpglass.api.module import Module
 from warpglass.cuda import gate
 from warpglass.cuda.functions import Function
-from warpglass.cuda.handles import Handles
 from warpglass.cuda.libraries import STAND_IN
 from warpglass.errors import Error
 from warpglass.runtime import pointers
 from warpglass.runtime.cluster import Cluster
-from warpglass.runtime.graphs import Condition, GraphAllocation
 from warpglass.runtime.host import Host
-from warpglass.runtime.memory import Region
 from warpglass.runtime.status import CudaError, Status
-from warpglass.runtime.tasks import Stream
+from warpglass.runtime.tasks import Event, Stream
 from warpglass.toolchain import fatbin
 from warpglass.toolchain.fatbin import read_units
 from warpglass.toolchain.linkage import mentions
 from warpglass.toolchain.names import demangle
 
-LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
-PER_THREAD = re.compile(r"_pt[sd][zs]$")
-
+_Object = TypeVar("_Object")
+_LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
 _DEVICE_LINKED = 2  # a version of the wrapper
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-# Each takes the runtime first. It returns nothing for success, or else the C result.
-EXPORTS: dict[str, Callable[..., Any]] = {}
-WITHOUT_CONTEXT: set[str] = set()  # these go on working after a kernel's fault
+_FIRST_HANDLE = 0x5747_0000_0000_0000  # no host maps this, so a handle is never mistaken for a pointer
 
 
-def export(*names: str, needs_context: bool = True) -> Callable[[_Function], _Function]:
-    def add(function: _Function) -> _Function:
-        EXPORTS.update(dict.fromkeys(names, function))
-        WITHOUT_CONTEXT.update(() if needs_context else names)
-        return function
+class Handles:
+    """The opaque pointers that a program holds. None is given out twice."""
 
-    return add
+    def __init__(self) -> None:
+        self._numbers = itertools.count(_FIRST_HANDLE, 16)
+        self._objects: dict[int, object] = {}
+        self._handles: dict[int, int] = {}
+
+    def of(self, thing: object) -> int:
+        if id(thing) not in self._handles:
+            self._handles[id(thing)] = handle = next(self._numbers)
+            self._objects[handle] = thing
+        return self._handles[id(thing)]
+
+    def place(self, address: int, thing: object) -> None:
+        """For something that the program keeps in its own memory, whose address then serves as its handle."""
+        self._handles.pop(id(self._objects.get(address)), None)
+        self._objects[address], self._handles[id(thing)] = thing, address
+
+    def array(self, things: Sequence[object]) -> bytes:
+        return struct.pack(f"{len(things)}Q", *map(self.of, things))
+
+    def all(self) -> list[object]:
+        return list(self._objects.values())
+
+    def find(self, handle: int) -> object:
+        return self._objects.get(handle)
+
+    def get(self, handle: int, kind: type[_Object]) -> _Object:
+        """A class may name the status for a `bad_handle`."""
+        if isinstance(thing := self.find(handle), kind):
+            return thing
+        usual = Status.INVALID_HANDLE if kind in (Stream, Event, Function, object) else Status.INVALID_VALUE
+        raise CudaError(getattr(kind, "bad_handle", usual), f"{handle:#x} is not a live {kind.__name__.lower()}")
+
+    def drop(self, handle: int, kind: type[_Object]) -> _Object:
+        thing = self.get(handle, kind)
+        del self._objects[handle], self._handles[id(thing)]
+        return thing
 
 
 @dataclass(eq=False)
@@ -131,15 +155,7 @@ class Runtime:
     managed_variables: dict[int, Symbol] = field(default_factory=dict)  # by address
     binaries: dict[tuple[int, int | str], FatBinary] = field(default_factory=dict)  # linked ones by their file
     thread: ThreadState = field(default_factory=ThreadState)
-    limits: dict[int, int] = field(default_factory=dict)
-    pools: dict[int, Any] = field(default_factory=dict)  # by the address of each allocation; the default is under 0
-    hints: WeakKeyDictionary[Region, list[Any]] = field(default_factory=WeakKeyDictionary)  # about managed memory
-    graph_allocations: dict[int, GraphAllocation] = field(default_factory=dict)  # live or not
-    texture_tables: dict[int, Any] = field(default_factory=dict)  # by GPU
-    conditions: dict[int, Condition] = field(default_factory=dict)  # by handle
-    device_flags: int = 0
-    cache_preference: int = 0
-    _kept: dict[bytes, ctypes.Array[ctypes.c_char]] = field(default_factory=dict)
+    interfaces: dict[type, Any] = field(default_factory=dict)
 
     @property
     def host(self) -> Host:
@@ -161,10 +177,10 @@ class Runtime:
     def stream(self, handle: int, device: int | None = None) -> Stream:
         """A default stream is that of `device`, or else of the current one."""
         device = self.thread.native.device if device is None else device
-        if handle == PER_THREAD_STREAM or (not handle and self.thread.has_own_default_stream):
+        if handle == _PER_THREAD_STREAM or (not handle and self.thread.has_own_default_stream):
             streams = self.thread.streams
             return streams.get(device) or streams.setdefault(device, self.gpus[device].scheduler.create_stream())
-        return self.gpus[device].scheduler.legacy if handle in (0, LEGACY_STREAM) else self.handles.get(handle, Stream)
+        return self.gpus[device].scheduler.legacy if handle in (0, _LEGACY_STREAM) else self.handles.get(handle, Stream)
 
     @contextlib.contextmanager
     def using(self, device: int) -> Iterator[None]:
@@ -174,13 +190,8 @@ class Runtime:
         finally:
             self.thread.native.device = outer
 
-    def refuse_in_capture(self) -> None:
-        """For a call that no graph can hold, unless the capture modes allow it."""
-        for gpu in self.gpus:
-            gpu.scheduler.captures.refuse_unsafe(self.thread.capture_mode)
-
     def symbol(self, address: int) -> Symbol | None:
-        """By the address of the host's stand-in for it."""
+        """By the address of the host's stub or shadow variable."""
         if not (found := gate.library().warpglass_symbol(address)):
             return self.managed_variables.get(address)
         if (key := (self.thread.native.device, found)) not in self.symbols:
@@ -214,11 +225,3 @@ class Runtime:
             raise CudaError(Status.INVALID_SYMBOL, "pass a __device__ or __constant__ variable, without & or quotes")
         storage = symbol.binary.module.variable(symbol.name)
         return storage.ctypes.data, storage.nbytes
-
-    def give(self, address: int, thing: object) -> None:
-        """Write a handle to `thing`."""
-        pointers.write_word(address, self.handles.of(thing))
-
-    def keep(self, content: bytes) -> int:
-        """The address of a copy that ends in a zero and lasts."""
-        return ctypes.addressof(self._kept.setdefault(content, ctypes.create_string_buffer(content)))

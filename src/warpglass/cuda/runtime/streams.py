@@ -5,8 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable
 
-from warpglass.cuda.abi import Int, Pointer, UInt
-from warpglass.cuda.runtime.state import Runtime, export
+from warpglass.cuda.abi import Int, Interface, Pointer, UInt
 from warpglass.cuda.runtime.structures import HostParameters
 from warpglass.runtime import pointers
 from warpglass.runtime.status import Status, require
@@ -20,183 +19,131 @@ _HostFunction = ctypes.CFUNCTYPE(None, ctypes.c_uint64)
 _StreamCallback = ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.c_int32, ctypes.c_uint64)
 
 
-@export("cudaStreamCreateWithPriority")
-def create_with_priority(runtime: Runtime, out: Pointer, flags: UInt, priority: Int) -> None:
-    require(flags <= NON_BLOCKING)
-    priority = min(max(priority, _GREATEST_PRIORITY), _LEAST_PRIORITY)
-    runtime.give(out, runtime.context.scheduler.create_stream(flags, priority))
+class Streams(Interface):
+    def cudaStreamCreateWithPriority(self, out: Pointer, flags: UInt, priority: Int) -> None:
+        require(flags <= NON_BLOCKING)
+        priority = min(max(priority, _GREATEST_PRIORITY), _LEAST_PRIORITY)
+        self.give(out, self.scheduler.create_stream(flags, priority))
 
+    def cudaStreamCreateWithFlags(self, out: Pointer, flags: UInt) -> None:
+        self.cudaStreamCreateWithPriority(out, flags, _LEAST_PRIORITY)
 
-@export("cudaStreamCreateWithFlags")
-def create_with_flags(runtime: Runtime, out: Pointer, flags: UInt) -> None:
-    create_with_priority(runtime, out, flags, _LEAST_PRIORITY)
+    def cudaStreamCreate(self, out: Pointer) -> None:
+        self.cudaStreamCreateWithFlags(out, 0)
 
+    def cudaStreamDestroy(self, stream: Pointer) -> None:
+        self.handles.drop(stream, Stream)
 
-@export("cudaStreamCreate")
-def create(runtime: Runtime, out: Pointer) -> None:
-    create_with_flags(runtime, out, 0)
+    def cudaDeviceGetStreamPriorityRange(self, out_least: Pointer, out_greatest: Pointer) -> None:
+        for out, priority in ((out_least, _LEAST_PRIORITY), (out_greatest, _GREATEST_PRIORITY)):
+            if out:
+                pointers.write_int(out, priority)
 
+    def cudaStreamGetFlags(self, stream: Stream, out: Pointer) -> None:
+        pointers.write_int(out, stream.flags)
 
-@export("cudaStreamDestroy")
-def destroy(runtime: Runtime, stream: Pointer) -> None:
-    runtime.handles.drop(stream, Stream)
+    def cudaStreamGetPriority(self, stream: Stream, out: Pointer) -> None:
+        pointers.write_int(out, stream.priority)
 
+    def cudaStreamGetDevice(self, stream: Stream, out: Pointer) -> None:
+        pointers.write_int(out, stream.device)
 
-@export("cudaDeviceGetStreamPriorityRange")
-def priority_range(runtime: Runtime, out_least: Pointer, out_greatest: Pointer) -> None:
-    for out, priority in ((out_least, _LEAST_PRIORITY), (out_greatest, _GREATEST_PRIORITY)):
-        if out:
-            pointers.write_int(out, priority)
+    def cudaStreamGetId(self, stream: Stream, out: Pointer) -> None:
+        self.give(out, stream)
 
+    def cudaStreamSetAttribute(self, stream: Pointer, attribute: Int, value: Pointer) -> None:
+        """They are all hints, which are only kept."""
+        self.stream(stream).attributes[attribute] = pointers.read_bytes(value, _ATTRIBUTE_BYTES)
 
-@export("cudaStreamGetFlags")
-def flags_of(runtime: Runtime, stream: Pointer, out: Pointer) -> None:
-    pointers.write_int(out, runtime.stream(stream).flags)
+    def cudaStreamGetAttribute(self, stream: Stream, attribute: Int, out: Pointer) -> None:
+        pointers.write(out, stream.attributes.get(attribute, bytes(_ATTRIBUTE_BYTES)))
 
+    def cudaStreamCopyAttributes(self, target: Stream, source: Stream) -> None:
+        target.attributes = dict(source.attributes)
 
-@export("cudaStreamGetPriority")
-def priority_of(runtime: Runtime, stream: Pointer, out: Pointer) -> None:
-    pointers.write_int(out, runtime.stream(stream).priority)
+    def cudaStreamSynchronize(self, stream: Pointer) -> None:
+        self.refuse_in_capture()
+        self.gpu.synchronize(self.stream(stream))
 
+    def cudaStreamQuery(self, stream: Pointer) -> int:
+        self.refuse_in_capture()
+        if not self.stream(stream).capture and self.gpu.is_busy(self.stream(stream).last):
+            return Status.NOT_READY
+        self.cudaStreamSynchronize(stream)
+        return Status.SUCCESS
 
-@export("cudaStreamGetDevice")
-def device_of(runtime: Runtime, stream: Pointer, out: Pointer) -> None:
-    pointers.write_int(out, runtime.stream(stream).device)
+    def cudaStreamWaitEvent(self, stream: Stream, event: Event, is_external: UInt) -> None:
+        if is_external and stream.capture:
+            self.scheduler.submit(stream, None, event, NodeType.WAIT_EVENT)
+        else:
+            self.scheduler.wait(stream, event)
 
+    def _host_function(self, call: Callable[[Status], object]) -> Work:
+        """`call` gets the GPU's sticky error."""
+        gpu = self.gpu
 
-@export("cudaStreamGetId")
-def identity_of(runtime: Runtime, stream: Pointer, out: Pointer) -> None:
-    runtime.give(out, runtime.stream(stream))
+        def run() -> None:
+            self.runtime.thread.is_in_host_function = True
+            try:
+                call(gpu.sticky)
+            finally:
+                self.runtime.thread.is_in_host_function = False
 
+        return HostFunction(run)
 
-@export("cudaStreamSetAttribute")
-def set_attribute(runtime: Runtime, stream: Pointer, attribute: Int, value: Pointer) -> None:
-    """They are all hints, which are only kept."""
-    runtime.stream(stream).attributes[attribute] = pointers.read_bytes(value, _ATTRIBUTE_BYTES)
+    def host_call(self, given: HostParameters) -> Work:
+        """After a fault it is not called."""
+        require(given.function)
+        return self._host_function(lambda status: status or _HostFunction(given.function)(given.data))
 
+    def cudaLaunchHostFunc(self, stream: Stream, function: Pointer, data: Pointer) -> None:
+        given = HostParameters(function, data)
+        self.scheduler.submit(stream, self.host_call(given), bytes(given))
 
-@export("cudaStreamGetAttribute")
-def attribute_of(runtime: Runtime, stream: Pointer, attribute: Int, out: Pointer) -> None:
-    pointers.write(out, runtime.stream(stream).attributes.get(attribute, bytes(_ATTRIBUTE_BYTES)))
+    def cudaStreamAddCallback(self, stream: Pointer, function: Pointer, data: Pointer, flags: UInt) -> None:
+        require(function and not flags)
+        self.scheduler.captures.refuse([self.stream(stream)], Status.CAPTURE_UNSUPPORTED)
+        work = self._host_function(lambda status: _StreamCallback(function)(stream, status, data))
+        self.scheduler.submit(self.stream(stream), work)
 
+    def cudaEventCreateWithFlags(self, out: Pointer, flags: UInt) -> None:
+        require(flags <= _ALL_EVENT_FLAGS)
+        self.give(out, Event(flags, not flags & DISABLE_TIMING and self.runtime.reads_times))
 
-@export("cudaStreamCopyAttributes")
-def copy_attributes(runtime: Runtime, target: Pointer, source: Pointer) -> None:
-    runtime.stream(target).attributes = dict(runtime.stream(source).attributes)
+    def cudaEventCreate(self, out: Pointer) -> None:
+        self.cudaEventCreateWithFlags(out, 0)
 
+    def cudaEventDestroy(self, event: Pointer) -> None:
+        self.runtime.host.timers.discard(self.handles.drop(event, Event))
 
-@export("cudaStreamSynchronize")
-def synchronize(runtime: Runtime, stream: Pointer) -> None:
-    runtime.refuse_in_capture()
-    runtime.context.synchronize(runtime.stream(stream))
+    def cudaEventRecord(self, event: Event, stream: Stream) -> None:
+        self.scheduler.record(event, stream)
 
+    def cudaEventRecordWithFlags(self, event: Event, stream: Stream, is_external: UInt) -> None:
+        if is_external and stream.capture:
+            self.scheduler.submit(stream, None, event, NodeType.RECORD_EVENT)
+        else:
+            self.scheduler.record(event, stream)
 
-@export("cudaStreamQuery")
-def query(runtime: Runtime, stream: Pointer) -> int:
-    runtime.refuse_in_capture()
-    if not runtime.stream(stream).capture and runtime.context.is_busy(runtime.stream(stream).last):
-        return Status.NOT_READY
-    synchronize(runtime, stream)
-    return Status.SUCCESS
+    def _require_uncaptured(self, event: Event) -> None:
+        if event.capture and event.capture.origin.capture is event.capture:
+            self.scheduler.captures.refuse([event.capture.origin], Status.CAPTURED_EVENT)
+        self.refuse_in_capture()
 
+    def cudaEventSynchronize(self, event: Event) -> None:
+        self._require_uncaptured(event)
+        self.gpu.wait_for_event(event)
 
-@export("cudaStreamWaitEvent")
-def wait(runtime: Runtime, stream: Pointer, event: Pointer, is_external: UInt) -> None:
-    queue, awaited = runtime.stream(stream), runtime.handles.get(event, Event)
-    if is_external and queue.capture:
-        runtime.context.scheduler.submit(queue, None, awaited, NodeType.WAIT_EVENT)
-    else:
-        runtime.context.scheduler.wait(queue, awaited)
+    def cudaEventQuery(self, event: Event) -> int:
+        if self.runtime.thread.is_watchdog:
+            return Status.SUCCESS if self.gpu.has_run(event.task) else Status.NOT_READY
+        self._require_uncaptured(event)
+        if self.gpu.is_busy(event.task):
+            return Status.NOT_READY
+        self.gpu.wait_for_event(event)
+        return Status.SUCCESS
 
+    def cudaEventElapsedTime(self, out: Pointer, start: Event, end: Event) -> None:
+        pointers.write(out, ctypes.c_float(self.gpu.elapsed_ms(start, end)))
 
-def _host_function(runtime: Runtime, call: Callable[[Status], object]) -> Work:
-    """`call` gets the GPU's sticky error."""
-    gpu = runtime.context
-
-    def run() -> None:
-        runtime.thread.is_in_host_function = True
-        try:
-            call(gpu.sticky)
-        finally:
-            runtime.thread.is_in_host_function = False
-
-    return HostFunction(run)
-
-
-def host_call(runtime: Runtime, given: HostParameters) -> Work:
-    """After a fault it is not called."""
-    require(given.function)
-    return _host_function(runtime, lambda status: status or _HostFunction(given.function)(given.data))
-
-
-@export("cudaLaunchHostFunc", "cudaLaunchHostFunc_v2")
-def launch_host_function(runtime: Runtime, stream: Pointer, function: Pointer, data: Pointer) -> None:
-    given = HostParameters(function, data)
-    runtime.context.scheduler.submit(runtime.stream(stream), host_call(runtime, given), bytes(given))
-
-
-@export("cudaStreamAddCallback")
-def add_callback(runtime: Runtime, stream: Pointer, function: Pointer, data: Pointer, flags: UInt) -> None:
-    require(function and not flags)
-    runtime.context.scheduler.captures.refuse([runtime.stream(stream)], Status.CAPTURE_UNSUPPORTED)
-    work = _host_function(runtime, lambda status: _StreamCallback(function)(stream, status, data))
-    runtime.context.scheduler.submit(runtime.stream(stream), work)
-
-
-@export("cudaEventCreateWithFlags")
-def create_event_with_flags(runtime: Runtime, out: Pointer, flags: UInt) -> None:
-    require(flags <= _ALL_EVENT_FLAGS)
-    runtime.give(out, Event(flags, not flags & DISABLE_TIMING and runtime.reads_times))
-
-
-@export("cudaEventCreate")
-def create_event(runtime: Runtime, out: Pointer) -> None:
-    create_event_with_flags(runtime, out, 0)
-
-
-@export("cudaEventDestroy")
-def destroy_event(runtime: Runtime, event: Pointer) -> None:
-    runtime.host.timers.discard(runtime.handles.drop(event, Event))
-
-
-@export("cudaEventRecord")
-def record(runtime: Runtime, event: Pointer, stream: Pointer) -> None:
-    runtime.context.scheduler.record(runtime.handles.get(event, Event), runtime.stream(stream))
-
-
-@export("cudaEventRecordWithFlags")
-def record_with_flags(runtime: Runtime, event: Pointer, stream: Pointer, is_external: UInt) -> None:
-    if is_external and runtime.stream(stream).capture:
-        recorded = runtime.handles.get(event, Event)
-        runtime.context.scheduler.submit(runtime.stream(stream), None, recorded, NodeType.RECORD_EVENT)
-    else:
-        record(runtime, event, stream)
-
-
-def _uncaptured(runtime: Runtime, handle: int) -> Event:
-    event = runtime.handles.get(handle, Event)
-    if event.capture and event.capture.origin.capture is event.capture:
-        runtime.context.scheduler.captures.refuse([event.capture.origin], Status.CAPTURED_EVENT)
-    runtime.refuse_in_capture()
-    return event
-
-
-@export("cudaEventSynchronize")
-def synchronize_event(runtime: Runtime, event: Pointer) -> None:
-    runtime.context.wait_for_event(_uncaptured(runtime, event))
-
-
-@export("cudaEventQuery")
-def query_event(runtime: Runtime, event: Pointer) -> int:
-    if runtime.thread.is_watchdog:
-        return Status.SUCCESS if runtime.context.has_run(runtime.handles.get(event, Event).task) else Status.NOT_READY
-    if runtime.context.is_busy(_uncaptured(runtime, event).task):
-        return Status.NOT_READY
-    synchronize_event(runtime, event)
-    return Status.SUCCESS
-
-
-@export("cudaEventElapsedTime")
-def elapsed_time(runtime: Runtime, out: Pointer, start: Pointer, end: Pointer) -> None:
-    events = [runtime.handles.get(event, Event) for event in (start, end)]
-    pointers.write(out, ctypes.c_float(runtime.context.elapsed_ms(*events)))
+    cudaLaunchHostFunc_v2 = cudaLaunchHostFunc

@@ -40,7 +40,7 @@ def install(serve: Serve, choices: Choices) -> None:
         stores[group.group_id] = group.store, set()
         if not group.global_ranks_in_group:
             with (runtime := serve().runtime).host.lock:
-                runtime.cluster.meetings.enrol(name, group.group_rank, group.group_size // runtime.cluster.stride)
+                runtime.cluster.store.register(name, group.group_rank, group.group_size // runtime.cluster.stride)
         options.config.net_name = f"{LAYOUT}{name} {' '.join(map(str, ranks))}"
         options._timeout = group.timeout = _FOREVER
         return original(group, options)

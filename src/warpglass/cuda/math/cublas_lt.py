@@ -1,20 +1,21 @@
-"""cuBLASLt's matmul, with its scales and epilogues. There is one algorithm, which needs no workspace."""
+"""cuBLASLt: its descriptors, and its matmul with scales and epilogues.
+
+A descriptor is a set of numbered attributes. There is one algorithm, which needs no workspace.
+"""
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from warpglass.cuda.abi import Int, Pointer, Size, UnsupportedCall
-from warpglass.cuda.math.descriptors import MatmulDesc, MatrixLayout, MatrixTransformDesc, descriptor_at
-from warpglass.cuda.math.handles import Blas, demand, export
+from warpglass.cuda.abi import Int, Long, Pointer, Size, UnsupportedCall
+from warpglass.cuda.math.cublas import Blas, Cublas, demand
 from warpglass.cuda.math.operands import BF16, E2M1, E4M3, E8M0, F32, I32, U8, Operand, data_type, kept_scalar, vector
 from warpglass.cuda.math.products import FP8, Multiplier, transposed
-from warpglass.cuda.math.routines import Routine
-from warpglass.cuda.runtime.state import Runtime
+from warpglass.cuda.math.routines import Library, Routine
 from warpglass.engine.native.state import round_up
 from warpglass.runtime import pointers
 
@@ -27,6 +28,96 @@ _PROMOTION_DEPTH = 128
 _RESULT_BYTES = 96  # of cublasLtMatmulHeuristicResult_t
 _ANY_FP8_LAYOUT = range(100, 120)  # the capabilities that do not need A transposed and B not
 _GELU_SCALE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
+
+
+@dataclass(eq=False)
+class Descriptor:
+    """`FIELDS` has each attribute's name in the order of their numbers, with its bytes and default unless 4 and 0."""
+
+    FIELDS: ClassVar[str]
+    values: dict[str, int] = field(default_factory=dict)
+
+    bad_handle = Blas.INVALID_VALUE
+
+    @classmethod
+    def layout(cls) -> list[tuple[str, int, int]]:
+        words = (word.split(":") for word in cls.FIELDS.split())
+        return [(name, int(rest[0]) if rest else 4, int(rest[1]) if rest[1:] else 0) for name, *rest in words]
+
+    def __post_init__(self) -> None:
+        self.values = {name: default for name, _, default in self.layout()} | self.values
+
+    def __getattr__(self, name: str) -> int:
+        return self.values[name]
+
+    def snapshot(self) -> Self:
+        """The program may change it while the work that uses it waits."""
+        return type(self)(self.values)
+
+    @classmethod
+    def attribute(cls, number: int, size: int) -> tuple[str, int]:
+        """Its name and its bytes."""
+        name, wanted, _ = cls.layout()[number] if 0 <= number < len(cls.layout()) else ("_", 0, 0)
+        demand(name != "_", f"there is no attribute {number}")
+        demand(size in (wanted, 0), f"attribute {number} has {wanted} bytes, not {size}")
+        return name, wanted
+
+
+class MatrixLayout(Descriptor):
+    FIELDS = "type order rows:8 columns:8 pitch:8 batch:4:1 stride:8 plane_offset:8 is_indirect"
+
+
+class MatmulDesc(Descriptor):
+    FIELDS = """
+        compute scale_type pointer_mode transa transb transc fill_mode:4:2 epilogue:4:1 bias:8 _ bias_stride:8 aux:8
+        aux_pitch:8 aux_stride:8 alpha_stride:8 sm_count _ a_scale:8 b_scale:8 c_scale:8 d_scale:8 d_amax:8
+        aux_type:4:-1 aux_scale:8 aux_amax:8 is_fast:1 bias_type:4:-1 _ _ _ _ a_scale_mode b_scale_mode c_scale_mode
+        d_scale_mode aux_scale_mode d_out_scale:8 d_out_scale_mode emulation:8
+    """
+
+
+class MatrixTransformDesc(Descriptor):
+    FIELDS = "scale_type pointer_mode transa transb"
+
+
+class MatmulPreference(Descriptor):
+    FIELDS = "search workspace:8 _ reductions:4:7 _ a:4:256 b:4:256 c:4:256 d:4:256 waves _ _ implementations:8:-1"
+
+
+def _export(kind: type[Descriptor], **first: Any) -> None:
+    """`first` has the C type of each attribute that one is made with."""
+
+    def create(self: Cublas, out: int, *values: int) -> None:
+        self.give(out, kind(dict(zip(first, values, strict=True))))
+
+    def initialize(self: Cublas, address: int, size: int, *values: int) -> None:
+        self.handles.place(address, kind(dict(zip(first, values, strict=True))))
+
+    def destroy(self: Cublas, handle: Pointer) -> None:
+        if isinstance(self.handles.find(handle), kind):
+            self.handles.drop(handle, kind)
+
+    def set_attribute(self: Cublas, handle: Pointer, number: Int, source: Pointer, size: Size) -> None:
+        name, _ = kind.attribute(number, size or -1)
+        self.get(handle, kind).values[name] = int.from_bytes(pointers.read_bytes(source, size), "little", signed=True)
+
+    def get_attribute(self: Cublas, handle: Pointer, number: Int, out: Pointer, size: Size, out_size: Pointer) -> None:
+        name, wanted = kind.attribute(number, size)
+        pointers.write(out, self.get(handle, kind).values[name].to_bytes(wanted, "little", signed=True)[:size])
+        pointers.write_wanted((out_size, wanted))
+
+    prefix = f"cublasLt{kind.__name__}"
+    Cublas.export(f"{prefix}Create", create, [Pointer, *first.values()])
+    Cublas.export(f"{prefix}Init_internal", initialize, [Pointer, Size, *first.values()])
+    Cublas.export(f"{prefix}Destroy", destroy)
+    Cublas.export(f"{prefix}SetAttribute", set_attribute)
+    Cublas.export(f"{prefix}GetAttribute", get_attribute)
+
+
+_export(MatrixLayout, type=Int, rows=Size, columns=Size, pitch=Long)
+_export(MatmulDesc, compute=Int, scale_type=Int)
+_export(MatrixTransformDesc, scale_type=Int)
+_export(MatmulPreference)
 
 
 def _matrix(name: str, address: int, layout: MatrixLayout) -> Operand:
@@ -70,9 +161,9 @@ def _scale_places(mode: int, outer: int, k: int) -> tuple[np.dtype[Any], int, np
 class _Matmul:
     """D = d_scale * epilogue(alpha * a_scale * b_scale * A B + beta * c_scale * C). Making one checks it."""
 
-    def __init__(self, runtime: Runtime, description: int, layouts: tuple[int, ...]) -> None:
-        self._gpu, self._given = runtime.context, descriptor_at(runtime, description, MatmulDesc)
-        self._layouts = a, b, c, d = [descriptor_at(runtime, each, MatrixLayout) for each in layouts]
+    def __init__(self, library: Library, description: MatmulDesc, layouts: tuple[int, ...]) -> None:
+        self._gpu, self._given = library.gpu, description.snapshot()
+        self._layouts = a, b, c, d = [library.get(each, MatrixLayout).snapshot() for each in layouts]
         given, (m, k), (depth, n) = self._given, _shape(a, self._given.transa), _shape(b, self._given.transb)
         self._m, self._n, self._k = m, n, k
         demand(k == depth and _shape(c, 0) == _shape(d, 0) == (m, n), "the matrices' shapes do not agree")
@@ -226,58 +317,51 @@ class _Matmul:
         return tuple(results[name] for name in self._outputs)
 
 
-@export("LtMatmul")
-def matmul(
-    runtime: Runtime, handle: Pointer, description: Pointer, alpha: Pointer, a: Pointer, a_layout: Pointer,
-    b: Pointer, b_layout: Pointer, beta: Pointer, c: Pointer, c_layout: Pointer, d: Pointer, d_layout: Pointer,
-    algorithm: Pointer, workspace: Pointer, workspace_bytes: Size, stream: Pointer,
-) -> None:  # fmt: skip
-    product = _Matmul(runtime, description, (a_layout, b_layout, c_layout or d_layout, d_layout))
-    product.routine(alpha, beta, (a, b, c, d)).issue(runtime, runtime.stream(stream))
+class CublasLt(Library):
+    cuda_failure = Blas.EXECUTION_FAILED
 
+    def cublasLtMatmul(
+        self, handle: Pointer, description: MatmulDesc, alpha: Pointer, a: Pointer, a_layout: Pointer,
+        b: Pointer, b_layout: Pointer, beta: Pointer, c: Pointer, c_layout: Pointer, d: Pointer, d_layout: Pointer,
+        algorithm: Pointer, workspace: Pointer, workspace_bytes: Size, stream: Pointer,
+    ) -> None:  # fmt: skip
+        product = _Matmul(self, description, (a_layout, b_layout, c_layout or d_layout, d_layout))
+        product.routine(alpha, beta, (a, b, c, d)).issue(self.runtime, self.stream(stream))
 
-@export("LtMatmulAlgoCheck")
-def check(
-    runtime: Runtime, handle: Pointer, description: Pointer, a: Pointer, b: Pointer, c: Pointer, d: Pointer,
-    algorithm: Pointer, out: Pointer,
-) -> None:  # fmt: skip
-    _Matmul(runtime, description, (a, b, c or d, d))
-    pointers.write(out, bytes(_RESULT_BYTES))
+    def cublasLtMatmulAlgoCheck(
+        self, handle: Pointer, description: MatmulDesc, a: Pointer, b: Pointer, c: Pointer, d: Pointer,
+        algorithm: Pointer, out: Pointer,
+    ) -> None:  # fmt: skip
+        _Matmul(self, description, (a, b, c or d, d))
+        pointers.write(out, bytes(_RESULT_BYTES))
 
+    def cublasLtMatmulAlgoGetHeuristic(
+        self, handle: Pointer, description: Pointer, a: Pointer, b: Pointer, c: Pointer, d: Pointer,
+        preference: Pointer, wanted: Int, out: Pointer, out_count: Pointer,
+    ) -> None:  # fmt: skip
+        demand(wanted > 0, "no algorithm is asked for")
+        pointers.write_int(out_count, 0)
+        self.cublasLtMatmulAlgoCheck(handle, self.get(description, MatmulDesc), a, b, c, d, 0, out)
+        pointers.write_int(out_count, 1)
 
-@export("LtMatmulAlgoGetHeuristic")
-def heuristic(
-    runtime: Runtime, handle: Pointer, description: Pointer, a: Pointer, b: Pointer, c: Pointer, d: Pointer,
-    preference: Pointer, wanted: Int, out: Pointer, out_count: Pointer,
-) -> None:  # fmt: skip
-    demand(wanted > 0, "no algorithm is asked for")
-    pointers.write_int(out_count, 0)
-    check(runtime, handle, description, a, b, c, d, 0, out)
-    pointers.write_int(out_count, 1)
+    def cublasLtMatrixTransform(
+        self, handle: Pointer, given: MatrixTransformDesc, alpha: Pointer, a: Pointer, a_layout: Pointer,
+        beta: Pointer, b: Pointer, b_layout: Pointer, c: Pointer, result: MatrixLayout, stream: Pointer,
+    ) -> None:  # fmt: skip
+        dtype, inputs, operations = data_type(given.scale_type), list[Operand](), list[int]()
+        terms = ("A", alpha, a, a_layout, given.transa), ("B", beta, b, b_layout, given.transb)
+        for name, factor, address, layout, operation in terms:
+            if address and factor:
+                described = self.get(layout, MatrixLayout)
+                demand(_shape(described, operation) == _shape(result, 0), "the matrices' shapes do not agree")
+                inputs.append(vector(name, factor, dtype) if given.pointer_mode else kept_scalar(name, dtype, factor))
+                inputs.append(_matrix(name, address, described))
+                operations.append(operation)
 
+        def compute(*values: np.ndarray) -> Any:
+            terms = zip(values[::2], values[1::2], operations, strict=True)
+            return sum(factor * transposed(x, how) for factor, x, how in terms)
 
-@export("LtMatrixTransform")
-def transform(
-    runtime: Runtime, handle: Pointer, description: Pointer, alpha: Pointer, a: Pointer, a_layout: Pointer,
-    beta: Pointer, b: Pointer, b_layout: Pointer, c: Pointer, c_layout: Pointer, stream: Pointer,
-) -> None:  # fmt: skip
-    given = descriptor_at(runtime, description, MatrixTransformDesc)
-    result = descriptor_at(runtime, c_layout, MatrixLayout)
-    dtype, inputs, operations = data_type(given.scale_type), list[Operand](), list[int]()
-    terms = ("A", alpha, a, a_layout, given.transa), ("B", beta, b, b_layout, given.transb)
-    for name, factor, address, layout, operation in terms:
-        if address and factor:
-            described = descriptor_at(runtime, layout, MatrixLayout)
-            demand(_shape(described, operation) == _shape(result, 0), "the matrices' shapes do not agree")
-            inputs.append(vector(name, factor, dtype) if given.pointer_mode else kept_scalar(name, dtype, factor))
-            inputs.append(_matrix(name, address, described))
-            operations.append(operation)
-
-    def compute(*values: np.ndarray) -> Any:
-        return sum(
-            factor * transposed(x, how) for factor, x, how in zip(values[::2], values[1::2], operations, strict=True)
-        )
-
-    scaled, outputs = dict(zip(inputs[1::2], inputs[::2], strict=True)), [_matrix("C", c, result)]
-    routine = Routine("cublasLtMatrixTransform", runtime.context.memory, inputs, outputs, compute, scaled=scaled)
-    routine.issue(runtime, runtime.stream(stream))
+        scaled, outputs = dict(zip(inputs[1::2], inputs[::2], strict=True)), [_matrix("C", c, result)]
+        routine = Routine("cublasLtMatrixTransform", self.memory, inputs, outputs, compute, scaled=scaled)
+        routine.issue(self.runtime, self.stream(stream))

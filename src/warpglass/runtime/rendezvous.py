@@ -27,15 +27,15 @@ _MOST_SIDES = 8
 
 
 class Arrival(NamedTuple):
-    """At the meeting `key`, which has so many `seats`. All must agree on the `terms`."""
+    """At the rendezvous `key`, which has so many `slots`. All must agree on the `signature`."""
 
     key: str
-    seat: int
-    seats: int
+    slot: int
+    slots: int
     process: int
     rank: str
     action: str
-    terms: str
+    signature: str
     site: Site | None
     time_us: float = 0.0
     detail: Any = None
@@ -45,7 +45,7 @@ class Arrival(NamedTuple):
         return Side(f"is where {self.rank} {self.action}", *(self.site or ("<unknown>", 0)))
 
 
-class Guest(NamedTuple):
+class Peer(NamedTuple):
     """`process` is None until the ranks have first met. Meanwhile its rank `in_job` may tell which it is."""
 
     process: int | None
@@ -53,7 +53,7 @@ class Guest(NamedTuple):
     in_job: int | None = None
 
 
-class Enrolment(NamedTuple):
+class Registration(NamedTuple):
     """The process is a rank of a job of `size` ranks."""
 
     process: int
@@ -63,11 +63,11 @@ class Enrolment(NamedTuple):
 
 
 class _Waiting(NamedTuple):
-    """The process does nothing until one of these meetings is full. If it `is_patient`, it may also give up."""
+    """The process does nothing until one of these rendezvous is full. If it `has_timeout`, it may also give up."""
 
     process: int
-    guests: dict[str, dict[int, Guest]]
-    is_patient: bool = False
+    peers: dict[str, dict[int, Peer]]
+    has_timeout: bool = False
 
 
 class _Exit(NamedTuple):
@@ -81,14 +81,14 @@ class _Stop(NamedTuple):
 
 
 @dataclass(eq=False)
-class Meeting:
+class Rendezvous:
     key: str
-    guests: dict[int, Guest] = field(default_factory=dict)  # known only to those that attend
+    peers: dict[int, Peer] = field(default_factory=dict)  # known only to those that attend
     arrivals: dict[int, Arrival] = field(default_factory=dict)
     is_full: bool = False
 
 
-class Meetings:
+class Store:
     """`stop` ends the process, with a finding, a message or neither. Hold the host's lock through each call."""
 
     def __init__(self, host: Host, folder: Path, stop: Callable[[Finding | str | None], NoReturn]) -> None:
@@ -96,39 +96,41 @@ class Meetings:
         self.folder, self._host, self._stop, self.process = folder, host, stop, os.getpid()
         self._writer = os.open(folder / "log", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         self._reader = (folder / "log").open("rb")
-        self._open: dict[str, Meeting] = {}
+        self._open: dict[str, Rendezvous] = {}
         self._waiting: dict[int, _Waiting] = {}
         self._latest: dict[int, Arrival] = {}
-        self.enrolments: dict[int, Enrolment] = {}
+        self.registrations: dict[int, Registration] = {}
         self._exits: dict[int, bool] = {}
         self._stopper: int | None = None
         self.has_failed = False  # then it waits for no other rank
         self._said = _Waiting(self.process, {})
         self._news_at = time.monotonic()
-        self._waiters: dict[int, bool] = {}  # this process's threads, and whether each is patient
+        self._waiters: dict[int, bool] = {}  # this process's threads, and whether each has a timeout
         self._callers: dict[int, tuple[str, float]] = {}  # those that use NCCL: each one's CPU time, and since when
 
     def _append(self, message: object) -> None:
         os.write(self._writer, pickle.dumps(message))
 
-    def arrive(self, arrival: Arrival, guests: dict[int, Guest]) -> Meeting:
-        meeting = self._open.setdefault(arrival.key, Meeting(arrival.key))
-        meeting.guests = guests
+    def arrive(self, arrival: Arrival, peers: dict[int, Peer]) -> Rendezvous:
+        rendezvous = self._open.setdefault(arrival.key, Rendezvous(arrival.key))
+        rendezvous.peers = peers
         self._append(arrival)
-        return meeting
+        return rendezvous
 
-    def enrol(self, job: str, rank: int, size: int) -> None:
-        self._append(Enrolment(self.process, job, rank, size))
+    def register(self, job: str, rank: int, size: int) -> None:
+        self._append(Registration(self.process, job, rank, size))
         self.read()
 
     def _job_of(self, process: int) -> dict[int | None, int]:
-        """The process of each rank, once all have enrolled."""
-        own = self.enrolments.get(process)
-        ranks: dict[int | None, int] = {e.rank: e.process for e in self.enrolments.values() if own and e.job == own.job}
+        """The process of each rank, once all have registered."""
+        own = self.registrations.get(process)
+        ranks: dict[int | None, int] = {
+            e.rank: e.process for e in self.registrations.values() if own and e.job == own.job
+        }
         return ranks if own and len(ranks) == own.size else {}
 
-    def withdraw(self, meeting: Meeting) -> None:
-        meeting.guests = {}
+    def withdraw(self, rendezvous: Rendezvous) -> None:
+        rendezvous.peers = {}
 
     def leave(self, has_failed: bool) -> None:
         self.has_failed |= has_failed
@@ -138,11 +140,11 @@ class Meetings:
     def read(self) -> None:
         for message in self._news():
             if isinstance(message, Arrival):
-                self._seat(message)
+                self._note_arrival(message)
             elif isinstance(message, _Waiting):
                 self._waiting[message.process] = message
-            elif isinstance(message, Enrolment):
-                self.enrolments[message.process] = message
+            elif isinstance(message, Registration):
+                self.registrations[message.process] = message
             elif isinstance(message, _Exit):
                 self._exits[message.process] = message.has_failed
             elif self.process in message.stopped and self._stopper is None:
@@ -157,26 +159,26 @@ class Meetings:
                 self._reader.seek(start)
                 return
 
-    def _seat(self, arrival: Arrival) -> None:
-        meeting = self._open.setdefault(arrival.key, Meeting(arrival.key))
-        meeting.arrivals[arrival.seat] = self._latest[arrival.process] = arrival
-        if meeting.guests:
+    def _note_arrival(self, arrival: Arrival) -> None:
+        rendezvous = self._open.setdefault(arrival.key, Rendezvous(arrival.key))
+        rendezvous.arrivals[arrival.slot] = self._latest[arrival.process] = arrival
+        if rendezvous.peers:
             self._news_at = time.monotonic()
-        if len(meeting.arrivals) == arrival.seats:
-            meeting.is_full = True
+        if len(rendezvous.arrivals) == arrival.slots:
+            rendezvous.is_full = True
             del self._open[arrival.key]
 
-    def is_met(self, meeting: Meeting) -> bool:
+    def is_met(self, rendezvous: Rendezvous) -> bool:
         """Ends the ranks if they disagree."""
         self.read()
-        arrivals = sorted(meeting.arrivals.values(), key=lambda each: each.seat)
-        if len(kinds := {each.terms: each for each in reversed(arrivals)}) > 1:
-            distinct = sorted(kinds.values(), key=lambda each: each.seat)
+        arrivals = sorted(rendezvous.arrivals.values(), key=lambda each: each.slot)
+        if len(kinds := {each.signature: each for each in reversed(arrivals)}) > 1:
+            distinct = sorted(kinds.values(), key=lambda each: each.slot)
             message = f"The ranks disagree: {', but '.join(f'{each.rank} {each.action}' for each in distinct)}."
             mend = "Make every rank of a group call the same collectives in the same order, with equal sizes and types."
             sides = [each.side for each in (*distinct, *arrivals[:_MOST_SIDES])]
             self._end([each.process for each in arrivals], finding_at("collective", message, mend, sides))
-        return meeting.is_full
+        return rendezvous.is_full
 
     def _end(self, processes: Iterable[int], cause: Finding | str) -> NoReturn:
         """The first to notice reports it. The others outlive that one, or a launcher would end it too soon."""
@@ -188,19 +190,19 @@ class Meetings:
             time.sleep(_LONGEST_SECONDS)
         self._stop(None)
 
-    def wait(self, is_over: Callable[[], bool], patience: float | None = None) -> None:
-        """With `patience`, for at most so many seconds, and only while another rank can still move."""
+    def wait(self, is_over: Callable[[], bool], timeout: float | None = None) -> None:
+        """With a `timeout`, for at most so many seconds, and only while another rank can still move."""
         start, thread = time.monotonic(), _thread()
-        self._waiters[thread] = patience is not None
+        self._waiters[thread] = timeout is not None
         try:
             while not is_over():
                 self._say_waiting()
                 self.read()
                 waited = time.monotonic() - start
-                if patience is not None and (waited > patience or self._stuck(with_patient=True)):
+                if timeout is not None and (waited > timeout or self._stuck(with_timeouts=True)):
                     return
                 if time.monotonic() > max(start, self._news_at) + _GRACE_SECONDS:
-                    self._end_if_hopeless()
+                    self._end_if_deadlocked()
                 self._host.lock.wait(min(_SHORTEST_SECONDS + waited / 8, _LONGEST_SECONDS))
         finally:
             self._waiters.pop(thread, None)
@@ -221,58 +223,58 @@ class Meetings:
 
     def _say_waiting(self) -> None:
         is_idle = self._waiters and all(each in self._waiters or self._rests(each) for each in self._callers)
-        guests = {key: each.guests for key, each in self._open.items() if each.guests} if is_idle else {}
-        if (state := _Waiting(self.process, guests, bool(guests) and any(self._waiters.values()))) != self._said:
+        peers = {key: each.peers for key, each in self._open.items() if each.peers} if is_idle else {}
+        if (state := _Waiting(self.process, peers, bool(peers) and any(self._waiters.values()))) != self._said:
             self._append(state)
             self._said = state
 
-    def _missing(self, process: int) -> dict[str, list[Guest]]:
-        """Nothing if one of the meetings that it waits for has filled."""
-        wanted = self._waiting[process].guests if process in self._waiting else {}
+    def _missing(self, process: int) -> dict[str, list[Peer]]:
+        """Nothing if one of the rendezvous that it waits for has filled."""
+        wanted = self._waiting[process].peers if process in self._waiting else {}
         if not all(key in self._open for key in wanted):
             return {}
         job = self._job_of(process)
         return {
             key: [
-                guest._replace(process=guest.process or job.get(guest.in_job))
-                for seat, guest in guests.items()
-                if seat not in self._open[key].arrivals
+                peer._replace(process=peer.process or job.get(peer.in_job))
+                for slot, peer in peers.items()
+                if slot not in self._open[key].arrivals
             ]
-            for key, guests in wanted.items()
+            for key, peers in wanted.items()
         }
 
-    def _stuck(self, with_patient: bool) -> set[int]:
+    def _stuck(self, with_timeouts: bool) -> set[int]:
         """This process and those that it waits for, if none of them can ever move."""
         missing = {
             process: found
             for process, each in self._waiting.items()
-            if (with_patient or not each.is_patient) and (found := self._missing(process))
+            if (with_timeouts or not each.has_timeout) and (found := self._missing(process))
         }
 
-        def never_comes(guest: Guest) -> bool:
-            candidates = [guest.process] if guest.process else list(self._job_of(self.process).values())
+        def never_comes(peer: Peer) -> bool:
+            candidates = [peer.process] if peer.process else list(self._job_of(self.process).values())
             return bool(candidates) and all(each in missing or not _is_alive(each) for each in candidates)
 
         while free := [each for each in missing if not all(any(map(never_comes, at)) for at in missing[each].values())]:
             missing = {process: found for process, found in missing.items() if process not in free}
         found_so_far = [self.process] * (self.process in missing)
         for process in found_so_far:
-            awaited = [guest.process for guests in missing[process].values() for guest in guests]
+            awaited = [peer.process for peers in missing[process].values() for peer in peers]
             found_so_far += {*(missing if None in awaited else awaited)}.intersection(missing).difference(found_so_far)
         return set(found_so_far)
 
-    def _end_if_hopeless(self) -> None:
-        stuck = self._stuck(with_patient=False)
+    def _end_if_deadlocked(self) -> None:
+        stuck = self._stuck(with_timeouts=False)
         self.read()  # a process that has just been found gone may have arrived first
-        if not stuck or stuck != self._stuck(with_patient=False):
+        if not stuck or stuck != self._stuck(with_timeouts=False):
             return
         sentences, sides = list[str](), list[Side]()
-        for key, guests in {key: at for each in sorted(stuck) for key, at in self._missing(each).items()}.items():
-            gone = [each for each in guests if each.process and not _is_alive(each.process)]
-            arrivals = sorted(self._open[key].arrivals.values(), key=lambda each: each.seat)
+        for key, peers in {key: at for each in sorted(stuck) for key, at in self._missing(each).items()}.items():
+            gone = [each for each in peers if each.process and not _is_alive(each.process)]
+            arrivals = sorted(self._open[key].arrivals.values(), key=lambda each: each.slot)
             if dead := [each.rank for each in gone if self._exits.get(each.process or 0, True)]:
                 self._end(stuck, f"{dead[0]} has died, so the ranks that wait for it end too")
-            absent = " and ".join(each.rank for each in (gone or guests)[:_MOST_SIDES])
+            absent = " and ".join(each.rank for each in (gone or peers)[:_MOST_SIDES])
             fate = "exited without arriving" if gone else "will never arrive"
             sentences.append(f"{arrivals[0].rank} {arrivals[0].action}, where {absent} {fate}")
             last = [self._latest[each.process] for each in gone if each.process in self._latest]
