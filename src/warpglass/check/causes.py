@@ -67,15 +67,9 @@ def _is_ending(finding: Finding) -> bool:
 def _without_consequences(findings: list[Finding]) -> list[Finding]:
     """A read that comes too early, or out of bounds, finds nothing written. Work never awaited outlasts its block."""
     blamed = {line for each in findings if each.kind in (*_UNORDERED, "out-of-bounds") for line in _lines(each)}
-    used_early = {
-        line for each in findings if each.kind in _UNORDERED and not _is_ending(each) for line in _lines(each)
-    }
-    return [
-        each
-        for each in findings
-        if not (each.kind == "uninitialized" and (each.file, each.line) in blamed)
-        and not (_is_ending(each) and _lines(each) & used_early)
-    ]
+    early = {line for each in findings if each.kind in _UNORDERED and not _is_ending(each) for line in _lines(each)}
+    kept = [each for each in findings if each.kind != "uninitialized" or (each.file, each.line) not in blamed]
+    return [each for each in kept if not (_is_ending(each) and _lines(each) & early)]
 
 
 def _is_early_return(program: Program, violation: Violation) -> bool:

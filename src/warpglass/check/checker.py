@@ -6,7 +6,7 @@ import ctypes
 import threading
 from collections.abc import Callable, Collection
 from ctypes import sizeof
-from itertools import compress
+from itertools import chain, compress
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from warpglass.check.findings import Side
 from warpglass.check.kernel_info import KernelInfo
-from warpglass.check.native.machine import CheckingMachine, address_of_routine
+from warpglass.check.native.instrumentation import CheckingMachine, address_of_routine
 from warpglass.check.native.state import (
     CELLS,
     DEFERRED_READS,
@@ -79,7 +79,7 @@ class Checker(Observer):
         self.strict, self._seed, self.buffers, self.keeps_footprint = strict, seed, buffers, keeps_footprint
         self._plan, self._clusters = LaunchState(), list[ClusterState]()
         self._heap: WatchedHeap | None = None
-        self._may_be_undone = False
+        self._is_speculative = False
         self.shards: list[Shard] = []
         self.residents: list[Resident] = []
 
@@ -89,7 +89,7 @@ class Checker(Observer):
         self.launch, self.kernel_info, self._lock = launch, known[launch.program], threading.Lock()
         self.symbols = SymbolTable(launch, self.kernel_info)
         self._arrays = Arrays(launch.memory, self.symbols.assign(), self.kernel_info.global_atomics, self.buffers)
-        self.table, self._start = self._arrays.bounds.table, address_of_routine("barriers.start_cluster", PTR)
+        self._table, self._start = self._arrays.bounds.table, address_of_routine("barriers.start_cluster", PTR)
         self.keeps_footprint |= self.kernel_info.uses("griddepcontrol.launch_dependents")
         self._plan_shape()
         self._plan_ops()
@@ -104,54 +104,42 @@ class Checker(Observer):
         return order[np.lexsort([random.random(launch.clusters), order // together])]
 
     def _plan_shape(self) -> None:
-        state, plan, is_async = self._plan, self.launch.plan, self.kernel_info.uses(*_ASYNC_PROXY)
+        state, plan, info = self._plan, self.launch.plan, self.kernel_info
+        is_async = info.uses(*_ASYNC_PROXY)
         state.blocks, state.block_warps, state.warps = plan.blocks, plan.warps, plan.blocks * plan.warps
-        agent_kinds = AgentKind.TENSOR_LOADS if is_async else AgentKind.COPIES + self.kernel_info.uses("cp.async")
-        state.first_mbarrier_agent = state.warps * (
-            AgentKind.MBARRIERS if self.kernel_info.uses("tcgen05") else agent_kinds
-        )
+        agent_kinds = AgentKind.TENSOR_LOADS if is_async else AgentKind.COPIES + info.uses("cp.async")
+        state.first_mbarrier_agent = state.warps * (AgentKind.MBARRIERS if info.uses("tcgen05") else agent_kinds)
         state.agents = round_up(state.first_mbarrier_agent + is_async * plan.blocks * MBARRIER_AGENTS, ROWS_AT_ONCE)
         state.clock_bytes, state.tree_depth = clock_bytes(state.agents), (self.launch.clusters - 1).bit_length()
         state.carried_layers = 1 + (Layer.PROXIED_GLOBAL if is_async else Layer.KNOWN)
         state.shared_start, state.shared_end, state.local_bytes = plan.shared_start, plan.shared_end, plan.local_bytes
         state.shared_stride = round_up(plan.shared_end, LINE)
         state.zone_shift = max(((state.shared_stride - 1) // ZONES).bit_length(), (2 * VECTOR_ALIGN).bit_length())
-        state.publishes, state.defers_reads = self.kernel_info.publishes, plan.blocks == 1 and not is_async
-        forms = self.kernel_info.forms
-        state.has_relaxed_mbarriers = any(
-            form.opcode.startswith("mbarrier") and "relaxed" in form and "_tx" not in form.get("action")
-            for form in forms
-        )
-        state.has_cluster_fences = is_async or any(
-            form.opcode.startswith("fence") and "cluster" in form for form in forms
-        )
-        state.heeds_exits = is_async or plan.blocks > 1 or self.kernel_info.uses("bar")
-        state.fences_mbarriers = self.kernel_info.uses("fence.mbarrier_init")
-        # The two cells more keep a cell and its reads out of one set of the host's cache.
-        state.read_stride = (max(plan.blocks * state.shared_stride // LINE, _LEAST_SLAB_CELLS) // 2 * 2 + 2) * sizeof(
-            ShadowCell
-        )
-        state.chunk_bytes = (
-            _LEAST_CHUNK_BYTES + 2 * len(Layer) * state.clock_bytes + (plan.warps + 1) * state.read_stride
-        )
+        state.publishes, state.defers_reads = info.publishes, plan.blocks == 1 and not is_async
+        relaxed = [form for form in info.forms if form.opcode.startswith("mbarrier") and "relaxed" in form]
+        state.has_relaxed_mbarriers = any("_tx" not in form.get("action") for form in relaxed)
+        state.has_cluster_fences = is_async or any("cluster" in f for f in info.forms if f.opcode.startswith("fence"))
+        state.tracks_exits = is_async or plan.blocks > 1 or info.uses("bar")
+        state.fences_mbarriers = info.uses("fence.mbarrier_init")
+        slab_cells = max(plan.blocks * state.shared_stride // LINE, _LEAST_SLAB_CELLS) // 2 * 2
+        state.read_stride = (slab_cells + 2) * sizeof(ShadowCell)  # so a cell and its reads share no set of the cache
+        largest = 2 * len(Layer) * state.clock_bytes + (plan.warps + 1) * state.read_stride
+        state.chunk_bytes = _LEAST_CHUNK_BYTES + largest
 
     def _plan_ops(self) -> None:
         state, kernel_info = self._plan, self.kernel_info
         self._shared_ends = np.array([*self.symbols.shared_ends(), 0xFFFF_FFFF], np.uint32)
-        state.op_table, state.op_numbers, state.operands = map(
-            address_of, (self.table, kernel_info.numbers, kernel_info.operands)
-        )
+        state.op_table, state.stub_table = address_of(self._table), address_of(kernel_info.instrumentation.table)
+        state.op_numbers, state.operands = address_of(kernel_info.numbers), address_of(kernel_info.operands)
         state.shared_ends, state.tracked = address_of(self._shared_ends), address_of(kernel_info.tracked)
         state.op_flags = (address_of(kernel_info.op_flags) - (self.launch.plan.code >> 3)) % (1 << 64)
-        state.first_shadows, state.first_shadow_bytes = (
-            kernel_info.first_shadows.ctypes.data,
-            kernel_info.first_shadows.nbytes,
-        )
+        state.initial_shadows = kernel_info.initial_shadows.ctypes.data
+        state.initial_shadow_bytes = kernel_info.initial_shadows.nbytes
         state.shadow_bytes, state.exemptions = len(kernel_info.tracked) * sizeof(RegisterShadow), kernel_info.exemptions
         state.keeps_footprint = self.keeps_footprint
 
     def _add_shard(self) -> None:
-        shard = Shard(self._plan, self._arrays, self.kernel_info.track, self._may_be_undone)
+        shard = Shard(self._plan, self._arrays, self.kernel_info, self._is_speculative)
         self.shards.append(shard)
         if self._heap:
             self._heap_region = shard.add(self._arrays.add(self._heap.start, self._heap.start + len(self._heap.states)))
@@ -160,7 +148,7 @@ class Checker(Observer):
     def admit(self, resident: Resident) -> None:
         """Where threads share the launch, each has one resident."""
         with self._lock:
-            if self._may_be_undone or not self.shards:
+            if self._is_speculative or not self.shards:
                 self._add_shard()
             shard = self.shards[-1]
         state, cluster = shard.state, ClusterState()
@@ -170,7 +158,7 @@ class Checker(Observer):
             "warps": state.warps * sizeof(WarpState),
             "blocks": state.blocks * sizeof(BlockState),
             "words": shared_bytes + LINE,
-            "local_words": state.warps * LANES * state.local_bytes,
+            "local_words": state.warps * LANES * state.local_bytes + LINE,
             "shadows": state.warps * state.shadow_bytes,
             "deferred": state.defers_reads * (DEFERRED_READS + 1) * sizeof(DeferredRead),
             "remote_accesses": state.blocks * state.agents * sizeof(Epoch),
@@ -223,15 +211,15 @@ class Checker(Observer):
         return not info.needs_one_thread
 
     def _attempt(self, threads: int, written: list[Range]) -> bool:
-        self._may_be_undone, self._arrays.written = True, written
+        self._is_speculative, self._arrays.written = True, written
         try:
             workers.run([self.launch], threads)
-            is_crowded = self._any("unlisted") or len(self.violations()) >= VIOLATIONS // 2
-            is_whole = not (self._any("must_stop") or is_crowded or self._arrays.are_contended())
+            is_table_full = self._any("unlisted") or len(self.violations()) >= VIOLATIONS // 2
+            is_whole = not (self._any("must_stop") or is_table_full or self._arrays.are_contended())
         except (KernelFault, MemoryError):
             is_whole = False
         finally:
-            self._may_be_undone, self._arrays.written = False, self._arrays.bounds.written
+            self._is_speculative, self._arrays.written = False, self._arrays.bounds.written
             for shard in self.shards:
                 shard.count_values()
         self.raise_error()
@@ -260,11 +248,7 @@ class Checker(Observer):
 
     @property
     def caveats(self) -> tuple[str, ...]:
-        applies = (
-            self.kernel_info.uses("fabric", "multimem"),
-            self._any("unlisted"),
-            self._any("shares_mbarrier_agents"),
-        )
+        applies = self.kernel_info.uses("fabric", "multimem"), *map(self._any, ("unlisted", "shares_mbarrier_agents"))
         return tuple(compress(_CAVEATS, applies))
 
     @property
@@ -286,19 +270,22 @@ class Checker(Observer):
             sides[place, action] = side_at(self.launch, place, action, None, None)
         return sides[place, action]
 
+    def bounds_at(self, place: int, operand: int) -> tuple[int, int]:
+        """The start and the size of what one of an op's addresses must stay in."""
+        info = self._table[self.kernel_info.numbers[place >> 3]]
+        return int(info["bound_start"][operand]), int(info["bound_size"][operand])
+
     def allocation_of(self, symbol: Symbol | None) -> Side | None:
         buffer = self.buffers.at(symbol.start) if self.buffers and symbol else None
         return buffer.made if buffer else None
 
     def keep_origins(self) -> None:
         """Of the undefined values that the launch has left in memory."""
-        for buffer, region in (
-            (each.buffer, region) for each in self._arrays.touched.values() for region in each.regions
-        ):
-            for state, spill in enumerate(region.undefined_stores, Definedness.UNWRITTEN):
-                if buffer and self.buffers and spill.address and (source := self.buffers.at(spill.address)):
-                    use = self.side_at(spill.load, "computes with it") if state == Definedness.COMPUTED else None
-                    buffer.origins[state] = source.origin_at(spill.address, use)
+        for _, _, buffer, _, regions in self._arrays.touched.values():
+            for state, store in chain(*(enumerate(each.undefined_stores, Definedness.UNWRITTEN) for each in regions)):
+                if buffer and self.buffers and store.address and (source := self.buffers.at(store.address)):
+                    use = self.side_at(store.load, "computes with it") if state == Definedness.COMPUTED else None
+                    buffer.origins[state] = source.origin_at(store.address, use)
 
     def violations(self) -> list[Violation]:
         """In the order in which one thread would first see them."""

@@ -27,15 +27,15 @@ def sides_of(record: Record) -> list[Side]:
         return [record.side] if record.side else []
     if record.side:
         return [record.side, replace(issue, action=f"launches {name}"), *record.item.callers]
-    return [replace(issue, action=f"issues {_deed(record)} it"), *record.item.callers]
+    return [replace(issue, action=f"issues {_action(record)} it"), *record.item.callers]
 
 
-def _deed(record: Record) -> str:
+def _action(record: Record) -> str:
     name = record.item.name
     return f"{name} of" if name in (ALLOCATES, FREES) else f"{name}, which {verb_of(record.mode)}"
 
 
-def _told(record: Record) -> str:
+def _clause(record: Record) -> str:
     item = record.item
     verb = {ALLOCATES: "makes", FREES: "gives up"}.get(item.name) or verb_of(record.mode)
     return f"{item.name}{f' on {item.issue.stream}' if item.issue else ''} {verb}"
@@ -61,10 +61,10 @@ def conflict_finding(conflict: Conflict, buffer: Buffer | None) -> Finding:
     reused = old if old and old.is_block and old.freed and old is not buffer else None
     if earlier.item.is_in(later.item.before):
         kind, mend = "missing-wait", _WAIT
-        message = f"{_told(later)} {where} as a dependent launch, while {earlier.item.name} before it may still run."
+        message = f"{_clause(later)} {where} as a dependent launch, while {earlier.item.name} before it may still run."
     else:
         kind, mend = "race", _mend(conflict, reused)
-        message = f"{_told(later)} {where}, and {_told(earlier)} it, with nothing to order them."
+        message = f"{_clause(later)} {where}, and {_clause(earlier)} it, with nothing to order them."
     if reused:
         message += " The tensor that was there has been freed, and the allocator has handed its memory out again."
         told = {"frees the old tensor": reused.freed, "allocates the old tensor": reused.made}

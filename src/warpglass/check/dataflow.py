@@ -120,11 +120,8 @@ class Provenance:
                 return [_UNKNOWN]
             self._depots |= {register: target for register in op.writes() if register.name == "%SPL"}
             return [self._bit(target)]
-        if (
-            op.mnemonic == "add"
-            and (depot := self._depots.get(items_of(op)[1]))
-            and type(at := items_of(op)[2]) is Uniform
-        ):
+        depot = self._depots.get(items_of(op)[1]) if op.mnemonic == "add" else None
+        if depot and type(at := items_of(op)[2]) is Uniform:
             return [self._bit(LocalArray(depot, at.value))]
         names = "abc" if op.mnemonic == "mad" else "a" if op.mnemonic == "shfl" else "ab"
         items = operands(op, *names)
@@ -156,9 +153,8 @@ class Provenance:
         if isinstance(base, Variable):
             return frozenset([base])
         held = self._held[base]
-        return frozenset(
-            () if held & (_NUMBER | _UNKNOWN) else (self._completed(r) for r, bit in self._bits.items() if held & bit)
-        )
+        is_bounded = not held & (_NUMBER | _UNKNOWN)
+        return frozenset(self._completed(root) for root, bit in self._bits.items() if is_bounded and held & bit)
 
 
 def updates_argument(program: Program, pointers: Collection[int]) -> bool:

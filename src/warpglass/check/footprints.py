@@ -78,9 +78,8 @@ class Access(NamedTuple):
     def span_in(self, start: int, end: int) -> Range | None:
         """From the first to the last of its bytes in a range."""
         near = sorted(page for page in self.pages if start // PAGE <= page <= (end - 1) // PAGE)
-        parts = [
-            (page, bits) for page in near[:2] + near[-2:] if (bits := self.pages[page] & bits_in(page, start, end))
-        ]
+        ends = {page: self.pages[page] & bits_in(page, start, end) for page in near[:2] + near[-2:]}
+        parts = [(page, bits) for page, bits in ends.items() if bits]
         if not parts:
             return None
         return first_address(*min(parts)), max(page * PAGE + bits.bit_length() for page, bits in parts)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from warpglass.check.dataflow import addresses, inputs_of, items_of, operands, parameter_loads, registers_in
-from warpglass.check.native.machine import STATEFUL
+from warpglass.check.native.instrumentation import STATEFUL
 from warpglass.check.native.state import SCOPE_AT, Scope, Trait
 from warpglass.engine.program.blocks import BasicBlock
 from warpglass.engine.program.ops import Item, Offset, Op
@@ -17,6 +17,7 @@ from warpglass.ptx.syntax import Register
 
 _STRONG_ORDERS = ("volatile", "relaxed", "acquire")
 _SYNCHRONISING = ("bar", "barrier", "mbarrier", "atom", "red", "fence", "membar", "call")
+_Offsets: TypeAlias = dict[BasicBlock | None, int]
 
 
 class Update(NamedTuple):
@@ -48,6 +49,7 @@ def traits_of(ops: Sequence[Op], read: Container[Item], grants_guesses: bool) ->
         is_strong = op.mnemonic == "atom" or (op.mnemonic == "ld" and order in _STRONG_ORDERS)
         traits = int(Trait.OBSERVES) * (is_strong and any(result in read for result in results))
         traits |= int(Trait.VOLATILE_DATA) * (order == "volatile" and results.isdisjoint(deciding))
+        traits |= int(Trait.READ_ONLY) * bool(op.form.get("nc"))
         # A compare-and-swap tests the value that a plain load guessed.
         is_guess = op.mnemonic == "ld" and not is_strong and not results.isdisjoint(guessed)
         yield op, traits | (Scope.GPU << SCOPE_AT) * is_guess
@@ -59,10 +61,10 @@ def used_bytes_of(load: Op, read: Container[Item]) -> int:
     return last * value_type(load.form.type).size
 
 
-def _parameters(program: Program, ops: Sequence[Op]) -> dict[Item, dict[BasicBlock | None, int]]:
+def _parameters(program: Program, ops: Sequence[Op]) -> dict[Item, _Offsets]:
     """The registers that only ever hold a parameter, with its offset for each block that loads one."""
     blocks = {op: block for body in program.bodies for block in body.blocks for op in block.ops}
-    found, writes = defaultdict[Item, dict[BasicBlock | None, int]](dict), Counter[Item]()
+    found, writes = defaultdict[Item, _Offsets](dict), Counter[Item]()
     for op in (*program.dropped, *ops):
         writes.update(op.writes())
         for register, offset in () if op.guard else parameter_loads([op], program.places.params):
@@ -70,37 +72,51 @@ def _parameters(program: Program, ops: Sequence[Op]) -> dict[Item, dict[BasicBlo
     return {register: offsets for register, offsets in found.items() if len(offsets) == writes[register]}
 
 
+class _Site(NamedTuple):
+    """An address as its parameter, if it has one, and the rest: its other terms, its offset and the access's width."""
+
+    parameter: Item
+    rest: tuple[object, ...]
+
+
+def _site_of(op: Op, sums: Mapping[Item, Sequence[Any]], parameters: Container[Item]) -> _Site:
+    base, offset = operands(op, "a")
+    terms = sums.get(base, [base])
+    pointer = next((term for term in terms if term in parameters), None)
+    return _Site(pointer, (*(term for term in terms if term is not pointer), offset, op.form.vec, op.form.type[1:]))
+
+
+def _paired(read: _Offsets, written: _Offsets) -> list[tuple[int, int]]:
+    """The offsets of the parameters that two registers hold at the same time."""
+    if len(read) == len(written) == 1:
+        return list(zip(read.values(), written.values(), strict=True))
+    return [(read[block], written[block]) for block in read] if read.keys() == written.keys() else []
+
+
 def _overwritten_loads(program: Program, ops: Sequence[Op]) -> Iterator[Update]:
     """Loads of global memory, each with a guarded store that follows with no synchronisation. Their addresses differ at
     most in one parameter, since Inductor passes an array that it updates twice."""
     sums = {items_of(op)[0]: (op.form, *items_of(op)[1:]) for op in ops if op.mnemonic in ("add", "mad")}
-    parameters, entering = _parameters(program, ops), defaultdict[BasicBlock, dict[Op, tuple[Any, Any]]](dict)
+    parameters, entering = _parameters(program, ops), defaultdict[BasicBlock, dict[Op, _Site]](dict)
 
-    def pairs(read: Item, written: Item) -> list[tuple[int, int]] | None:
-        a, b = parameters[read], parameters[written]
-        if len(a) == len(b) == 1:
-            return list(zip(a.values(), b.values(), strict=True))
-        return [(a[block], b[block]) for block in a] if a.keys() == b.keys() else None
+    def overwritten_by(store: Op, loads: dict[Op, _Site]) -> Iterator[Update]:
+        written, rest = _site_of(store, sums, parameters)
+        for load, read in [(load, site.parameter) for load, site in loads.items() if site.rest == rest]:
+            if read is written:
+                del loads[load]
+                yield Update(load, store, [])
+            elif read and written and (pointers := _paired(parameters[read], parameters[written])):
+                yield Update(load, store, pointers)
 
     for block in (block for body in program.bodies for block in body.blocks):
         loads = entering.pop(block, {})
         for op in block.ops:
             if op.mnemonic in _SYNCHRONISING:
                 loads.clear()
-            elif _is_plain(op, "ld", "global") or (_is_plain(op, "st", "global") and op.guard):
-                base, offset = operands(op, "a")
-                terms: Sequence[Any] = sums.get(base, [base])
-                pointer = next((term for term in terms if term in parameters), None)
-                rest = *(term for term in terms if term is not pointer), offset, op.form.vec, op.form.type[1:]
-                if op.mnemonic == "ld":
-                    loads[op] = rest, pointer
-                    continue
-                for load, (own_rest, own_pointer) in list(loads.items()):
-                    if own_rest == rest and own_pointer is pointer:
-                        del loads[load]
-                        yield Update(load, op, [])
-                    elif own_rest == rest and own_pointer and pointer and (pointers := pairs(own_pointer, pointer)):
-                        yield Update(load, op, pointers)
+            elif _is_plain(op, "ld", "global"):
+                loads[op] = _site_of(op, sums, parameters)
+            elif _is_plain(op, "st", "global") and op.guard:
+                yield from overwritten_by(op, loads)
         for successor in block.successors:
             entering[successor] |= loads
 

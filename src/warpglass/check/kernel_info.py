@@ -9,6 +9,7 @@ from ctypes import sizeof
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -31,11 +32,11 @@ from warpglass.check.idioms import (
     updates_in_place,
     used_bytes_of,
 )
-from warpglass.check.native.machine import is_observed
+from warpglass.check.native.instrumentation import Instrumentation
 from warpglass.check.native.state import (
-    FOLLOWED,
     GROUP_AT,
     LEADS,
+    PROPAGATES,
     READ_GROUPS,
     Exemption,
     OpInfo,
@@ -44,8 +45,6 @@ from warpglass.check.native.state import (
     Rule,
     Trait,
 )
-from warpglass.codegen import jit
-from warpglass.engine.native.fields import Variant
 from warpglass.engine.program.binding import LANE_REGISTERS
 from warpglass.engine.program.blocks import BasicBlock
 from warpglass.engine.program.calls import STACK_POINTER
@@ -66,6 +65,8 @@ _HINTS = ("prefetch", "prefetchu", "applypriority", "discard", "createpolicy", "
 _ORDER_DEPENDENT = ("%clock", "%globaltimer", "sust", "sured", "multimem", "fabric")
 _OP_INFO, _SHADOW = np.dtype(OpInfo), np.dtype(RegisterShadow)
 
+_instrumentations = WeakKeyDictionary[Program, Instrumentation]()
+
 
 class Reference(NamedTuple):
     """An op's address operand."""
@@ -82,6 +83,10 @@ def _is_wgmma(op: Op) -> bool:
 
 def _is_global_atomic(form: Form) -> bool:
     return "cp.reduce" in form.opcode or (form.definition.mnemonic in ("atom", "red") and "shared" not in form.opcode)
+
+
+def _may_acquire(form: Form) -> bool:
+    return "fence" in form.opcode.removeprefix("wgmma.fence") or form.get("order") in ("acquire", "acq_rel")
 
 
 def _read_items(op: Op) -> list[Item]:
@@ -162,9 +167,10 @@ class KernelInfo:
 
     def __init__(self, program: Program, exemptions: Exemption) -> None:
         self.exemptions = exemptions
-        self._assembly, self._module, self._machine = program.assembly, program.image.module, program.machine
-        self._functions = program.image.functions
-        self._handlers, self._stored = program.executable.code.view(np.uint64), program.registers
+        self._assembly, self._functions, self._stored = program.assembly, program.image.functions, program.registers
+        if program not in _instrumentations:  # a strict check runs the same code
+            _instrumentations[program] = Instrumentation(program)
+        self.instrumentation = _instrumentations[program]
         self.ops, self._dropped = list(self._assembly.ops.values()), program.dropped
         self.forms = list({variant.form.opcode: variant.form for variant in self._assembly.variants}.values())
         self._opcodes = "".join(f" {form.opcode}" for form in self.forms)
@@ -212,23 +218,13 @@ class KernelInfo:
 
     def _describe_accesses(self) -> None:
         table, sites, read = self.table, dict[object, int](), {register for op in self.ops for register in op.reads()}
-        self._observed = [
-            self._assembly.ops[place]
-            for variant, places in self._assembly.variants.items()
-            if is_observed(variant.form)
-            for place in places
-        ]
+        self._observed = [self._assembly.ops[place] for place in self.instrumentation.observed]
         table["site"] = [sites.setdefault(op.instruction.source or op.instruction.line, len(sites)) for op in self.ops]
         traits, used_bytes = table["traits"], table["used_bytes"]
         for op, found in traits_of(self.ops, read, Exemption.GUESSED_COMPARAND in self.exemptions):
             traits[self._indices[op]] = found
             used_bytes[self._indices[op]] = used_bytes_of(op, read) if op.mnemonic == "ld" else 0
-        acquires = any(
-            "fence" in form.opcode.removeprefix("wgmma.fence")
-            or form.opcode.startswith("membar")
-            or form.get("order") in ("acquire", "acq_rel")
-            for form in self.forms
-        )
+        acquires = self.uses("membar") or any(map(_may_acquire, self.forms))
         self.publishes = acquires and bool((traits & Trait.OBSERVES).any())
 
     def _list_words(self, blocks: Sequence[BasicBlock]) -> None:
@@ -243,9 +239,8 @@ class KernelInfo:
                     info["lowest_step"], info["highest_step"] = min(steps), max(steps)
                     for op, step in zip(group, steps, strict=True):
                         words += self._places[op], step % (1 << 32)
-                        self.op_flags[self._places[op] >> 3] = 1 + index % READ_GROUPS << GROUP_AT | LEADS * (
-                            op is group[0]
-                        )
+                        self.op_flags[self._places[op] >> 3] = 1 + index % READ_GROUPS << GROUP_AT
+                    self.op_flags[self._places[group[0]] >> 3] |= LEADS
         ends = np.cumsum([len(words), *(sizeof(Roles) // 4 + 2 * len(op.items) + 2 for op in self.ops)])
         self.table["operands"], self.operands = ends[:-1], np.zeros(ends[-1], np.uint32)
         self.operands[: len(words)] = words
@@ -255,18 +250,18 @@ class KernelInfo:
         self._lock, self.tracked = threading.Lock(), np.zeros(_SINK + 1 + len(self._stored), np.uint8)
         unset, taken = _tracked_from_the_start(program, self.ops)
         numbers = [self._shadow(register) for register in (*unset, *taken)]
-        self.first_shadows = np.zeros(max(numbers, default=-1) + 1, _SHADOW)
-        self.first_shadows["undefined"][numbers[: len(unset)]] = ALL_LANES
+        self.initial_shadows = np.zeros(max(numbers, default=-1) + 1, _SHADOW)
+        self.initial_shadows["undefined"][numbers[: len(unset)]] = ALL_LANES
         for op in self._observed:
             if any(op.writes()):  # a load may be where the first undefined value comes from
                 self._describe_registers(op)
-        self._follow(op for register in (*unset, *taken) for op in self._users[register])
+        self._propagate_through(op for register in (*unset, *taken) for op in self._users[register])
         self.tracked[[_CONSTANT, _SINK, *numbers]] = 1
 
     def track(self, number: int) -> None:
         """A register, by its shadow's number, has got an undefined value."""
         with self._lock:
-            self._follow(self._users[next(islice(self._shadows, number - _SINK - 1, None))])
+            self._propagate_through(self._users[next(islice(self._shadows, number - _SINK - 1, None))])
             self.tracked[number] = 1
 
     @cached_property
@@ -277,20 +272,13 @@ class KernelInfo:
                 users[register].append(op)
         return users
 
-    @cached_property
-    def _variants(self) -> dict[int, Variant]:
-        return {place: variant for variant, places in self._assembly.variants.items() for place in places}
-
-    def _follow(self, ops: Iterable[Op]) -> None:
+    def _propagate_through(self, ops: Iterable[Op]) -> None:
         """Other threads may be running the code."""
-        places = [place for place in {self._places[op] for op in ops} if not self.op_flags[place >> 3] & FOLLOWED]
-        variants = list(dict.fromkeys(self._variants[place] for place in places))
-        linked = jit.link([self._assembly.handler(self._module, self._machine, variant) for variant in variants])
-        handlers = dict(zip(variants, linked, strict=True))
+        places = [place for place in {self._places[op] for op in ops} if not self.op_flags[place >> 3] & PROPAGATES]
         for place in places:
             self._describe_registers(self._assembly.ops[place])
-            self.op_flags[place >> 3] |= FOLLOWED
-            self._handlers[place >> 3] = handlers[self._variants[place]]
+            self.op_flags[place >> 3] |= PROPAGATES
+        self.instrumentation.attach_stubs(places)
 
     def _shadow(self, item: Item, otherwise: int = _CONSTANT) -> int:
         if not isinstance(item, Register) or item not in self._stored:

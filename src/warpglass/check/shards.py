@@ -16,21 +16,22 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from warpglass.check.native.machine import address_of_routine
+from warpglass.check.kernel_info import KernelInfo
+from warpglass.check.native.instrumentation import address_of_routine
 from warpglass.check.native.state import (
-    CROSSINGS,
     HEAP_FREED,
     HEAP_LIVE,
     HEAP_UNUSED,
     HEAP_UNWRITTEN,
-    REMEMBERED_READS,
+    PROXY_MISSES,
+    RECENT_READS,
     SHADOW_PAGE,
     VIOLATIONS,
     Arena,
-    Crossing,
     DefinednessShadow,
     LaunchState,
     Layer,
+    ProxyMiss,
     Region,
     Violation,
 )
@@ -46,7 +47,7 @@ VECTOR_ALIGN = 16  # an array's cells begin at such an address, so that vectors 
 
 _SPARE_BYTES = 16 << 20  # more than one run of bytes can need
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_uint64)
-_SHARDS_MEET = ctypes.CFUNCTYPE(ctypes.c_uint8, ctypes.c_void_p, ctypes.c_uint32, ctypes.c_uint64, ctypes.c_uint32)
+_SHARDS_OVERLAP = ctypes.CFUNCTYPE(ctypes.c_uint8, ctypes.c_void_p, ctypes.c_uint32, ctypes.c_uint64, ctypes.c_uint32)
 _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
 _GAP = 16
 
@@ -102,7 +103,7 @@ class Arrays:
             return False
         # A cell forgets a read, or an atomic of narrow scope, that an atomic follows.
         atomics_share = not readers and all(form.get("scope") not in ("cta", "cluster") for form in self._atomics)
-        meet = _SHARDS_MEET(address_of_routine("shadow_memory.shards_meet", PTR, U32, U64, U32, returns=BOOL))
+        meet = _SHARDS_OVERLAP(address_of_routine("shadow_memory.shards_overlap", PTR, U32, U64, U32, returns=BOOL))
         tables = (ctypes.c_void_p * len(regions))(*(region.pages for region in regions))
         has_met = meet(tables, len(regions), len(array.saved), atomics_share) & 1
         return bool(has_met) or not all(region.is_written for region in readers)
@@ -127,23 +128,24 @@ class Arrays:
 
 
 class Shard:
-    """`plan` has what all shards of a launch share. If it `may_be_undone`, it keeps what the launch overwrites."""
+    """`plan` has what all shards of a launch share. If it `is_speculative`, it keeps what the launch overwrites."""
 
-    def __init__(self, plan: LaunchState, arrays: Arrays, track: Callable[[int], None], may_be_undone: bool) -> None:
+    def __init__(self, plan: LaunchState, arrays: Arrays, kernel_info: KernelInfo, is_speculative: bool) -> None:
         self.state = state = LaunchState.from_buffer_copy(plan)
-        self._arrays, state.may_be_undone = arrays, may_be_undone
+        self._arrays, state.is_speculative = arrays, is_speculative
         self._kept: list[object] = [nowhere := Region()]
         self._starts: list[int] = []
         self._table = np.zeros(0, np.uint64)
         self._values: list[tuple[Buffer, DefinednessShadow, int]] = []  # a copy for this thread, and its first count
         self.error: BaseException | None = None
         state.violations = self.zeros(VIOLATIONS * sizeof(Violation))
-        state.crossings = self.zeros(CROSSINGS * sizeof(Crossing))
+        state.proxy_misses = self.zeros(PROXY_MISSES * sizeof(ProxyMiss))
         state.scratch_view = self.zeros(len(Layer) * state.clock_bytes)
-        state.remembered = self.zeros(REMEMBERED_READS * 8)
+        state.recent_reads = self.zeros(RECENT_READS * 8)
         self._kept.append(spare := np.frombuffer(mmap.mmap(-1, _SPARE_BYTES + 4 * state.chunk_bytes), np.uint8))
-        state.spare_at, state.region = address_of(spare), addressof(nowhere)
-        state.find_region, state.track = self._callback(self._find), self._callback(track)
+        state.spare_at, state.region, state.no_region = address_of(spare), addressof(nowhere), addressof(nowhere)
+        state.find_region, state.track = self._callback(self._find), self._callback(kernel_info.track)
+        state.attach_handler = self._callback(kernel_info.instrumentation.attach_handler)
 
     def zeros(self, size: int) -> int:
         self._kept.append(array := np.zeros(size // 8 + 1, np.uint64))
@@ -170,16 +172,13 @@ class Shard:
         (start, end, buffer, saved, _), state = array, self.state
         region = Region(start, end, start & -VECTOR_ALIGN, overlaps(self._arrays.written, start, end))
         region.pages, region.bitmaps = self.zeros(saved.nbytes), self.zeros(saved.nbytes * state.keeps_footprint)
-        if state.may_be_undone and self._arrays.may_be_read(array):
+        if state.is_speculative and self._arrays.may_be_read(array):
             region.saved = address_of(saved)
-        if (
-            buffer
-            and buffer.has_shadow
-            and (overlaps(self._arrays.bounds.written, start, end) or buffer.values.undefined)
-        ):
+        may_be_written = overlaps(self._arrays.bounds.written, start, end)
+        if buffer and buffer.has_shadow and (may_be_written or buffer.values.undefined):
             _ = buffer.states
-            values = DefinednessShadow.from_buffer_copy(buffer.values) if state.may_be_undone else buffer.values
-            self._values += [(buffer, values, values.undefined)] * state.may_be_undone
+            values = DefinednessShadow.from_buffer_copy(buffer.values) if state.is_speculative else buffer.values
+            self._values += [(buffer, values, values.undefined)] * state.is_speculative
             region.values = addressof(values)
         array.regions.append(region)
         self._starts.insert(index := bisect_left(self._starts, start), start)

@@ -17,7 +17,6 @@ from warpglass.check.native.state import WINDOWS
 from warpglass.engine.geometry import Dim3
 from warpglass.engine.launch import Launch
 from warpglass.engine.memory import Range, whole_space
-from warpglass.engine.program.ops import Op
 from warpglass.engine.program.program import Program
 from warpglass.isa.machine import LANES, OFFSET_MASK
 from warpglass.isa.registry import Unit
@@ -107,9 +106,7 @@ class SymbolTable:
 
     def _hull(self, roots: frozenset[Root]) -> Range | None:
         ranges = [found for root in roots if (found := self._range(root))]
-        if len(ranges) < len(roots):
-            return None
-        if len({space_of(start) for start, _ in ranges}) != 1:
+        if len(ranges) < len(roots) or len({space_of(start) for start, _ in ranges}) != 1:
             return None
         return min(start for start, _ in ranges), max(end for _, end in ranges)
 
@@ -144,9 +141,7 @@ class SymbolTable:
         return Bounds(table, read + [EVERYWHERE] * self._kernel_info.uses(*THROUGH_OBJECTS), written)
 
     def shared_ends(self) -> list[int]:
-        return sorted(
-            symbol.end & OFFSET_MASK for symbol in self._variables.values() if space_of(symbol.start) == "shared"
-        )
+        return sorted(end & OFFSET_MASK for _, start, end in self._variables.values() if space_of(start) == "shared")
 
     def at(self, address: int) -> Symbol | None:
         """What holds a generic address, or is nearest to it."""
@@ -154,9 +149,7 @@ class SymbolTable:
         symbols = [symbol for symbol in self._variables.values() if space_of(symbol.start) == space]
         if space == "global":
             symbols += [Symbol(each.name, *each.own_range) for each in self._launch.memory.allocations]
-        nearest = min(
-            symbols, key=lambda symbol: max(symbol.start - address, address - symbol.end + 1, 0), default=None
-        )
+        nearest = min(symbols, key=lambda each: max(each.start - address, address - each.end + 1, 0), default=None)
         return nearest and nearest._replace(name=readable(nearest.name))
 
 
@@ -224,19 +217,3 @@ def thread_of(launch: Launch, cluster: int, warp: int, lane: int) -> tuple[Dim3,
     axes = zip(_split(cluster, geometry.cluster_grid), geometry.cluster, _split(rank, geometry.cluster), strict=True)
     x, y, z = (outer * size + inner for outer, size, inner in axes)
     return (x, y, z), _split(index * LANES + lane, geometry.block)
-
-
-def name_of(op: Op) -> str:
-    """What a programmer calls an asynchronous operation; empty for an ordinary access."""
-    names = {
-        "cp.async.bulk.tensor": "TMA copy",
-        "cp.async.bulk": "bulk copy",
-        "cp.reduce": "bulk reduction",
-        "cp.async.mbarrier": "",
-        "cp.async": "cp.async",
-        "wgmma": "wgmma",
-        **{f"tcgen05.{name}": f"tcgen05.{name}" for name in ("mma", "cp", "shift", "ld", "st")},
-        "st.async": "st.async",
-        "red.async": "red.async",
-    }
-    return next((name for start, name in names.items() if op.form.opcode.startswith(start)), "")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from warpglass.check.allocations import Buffer, Buffers, Origin
 from warpglass.check.findings import Finding, Side, finding_at
 from warpglass.check.footprints import View
 from warpglass.check.native.state import Definedness
+
+Views: TypeAlias = Sequence[View]
 
 _UNWRITTEN, _COMPUTED = Definedness.UNWRITTEN, Definedness.COMPUTED
 # What an operator's undefined bytes are tried with, by Definedness: a plain number in any type, NaN or -1, and 0.
@@ -39,7 +41,7 @@ def _origin(buffer: Buffer, view: View, states: np.ndarray, state: int) -> Origi
     return buffer.origin(_address(view, int(np.argmax(states == state))), state)
 
 
-def define(buffers: Buffers, views: Sequence[View]) -> None:
+def define(buffers: Buffers, views: Views) -> None:
     for view in views:
         if buffer := buffers.holding(view):
             buffer.write(view)
@@ -82,12 +84,7 @@ def copy(buffers: Buffers, target: View, source: View, side: Side | None) -> Dow
 
 
 def run_operator(
-    buffers: Buffers,
-    name: str,
-    reads: Sequence[View],
-    writes: Sequence[View],
-    run: Callable[[], object],
-    side: Side | None,
+    buffers: Buffers, name: str, reads: Views, writes: Views, run: Callable[[], object], side: Side | None
 ) -> Iterator[Finding]:
     """An operator with undefined inputs is first tried with other values in them. What changes depends on them.
 
@@ -112,9 +109,8 @@ def run_operator(
         for view, content in saved:
             view.memory[...] = content
     if len(outcomes) < len(_TRIALS):
-        yield undefined_finding(
-            origin, "decides an index, a size or an answer", [side and replace(side, action="uses it")]
-        )
+        use = side and replace(side, action="uses it")
+        yield undefined_finding(origin, "decides an index, a size or an answer", [use])
         define(buffers, writes)
         run()
         return

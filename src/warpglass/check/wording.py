@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 from warpglass.check.checker import Checker
-from warpglass.check.findings import Finding, Side
+from warpglass.check.findings import Finding, Side, finding_at
 from warpglass.check.native.problems import INCOMPLETE, TCGEN05_WAIT, Problem
 from warpglass.check.native.state import (
     BAND_LANES,
@@ -23,7 +23,7 @@ from warpglass.check.native.state import (
     Violation,
     WarpState,
 )
-from warpglass.check.symbols import Symbol, name_of, readable, side_at, space_of, thread_of, without_rank
+from warpglass.check.symbols import Symbol, readable, side_at, space_of, thread_of, without_rank
 from warpglass.engine.deadlock import waits_of
 from warpglass.engine.faults import note_text
 from warpglass.engine.launch import Launch, block_index, lanes_in, thread_index
@@ -36,6 +36,15 @@ _MENDS = {
     "leak": "Have one warp call tcgen05.dealloc on every path, after the block's last use of Tensor Memory.",
     "out-of-bounds": "Check the index against the size, and the guard before it.",
     "misaligned": "Align the address, the pitch and the offset to the access, or use a narrower one.",
+}
+# What a programmer calls an asynchronous operation, by the start of its opcode. The first that fits counts.
+_OPERATIONS = {
+    "cp.async.bulk.tensor": "TMA copy",
+    "cp.async.bulk": "bulk copy",
+    "cp.reduce": "bulk reduction",
+    "cp.async.mbarrier": "",
+    **{name: name for name in ("cp.async", "wgmma", "st.async", "red.async")},
+    **{f"tcgen05.{name}": f"tcgen05.{name}" for name in ("mma", "cp", "shift", "ld", "st")},
 }
 _MAX_SIDES = 8
 _PROBLEMS = {int(problem): problem for problem in Problem}
@@ -58,7 +67,7 @@ def _who(side: Side) -> str:
 
 
 def _sentence(text: str) -> str:
-    return text[0].upper() + text[1:]
+    return text[:1].upper() + text[1:]
 
 
 def _relative(address: int, symbol: Symbol) -> str:
@@ -84,34 +93,30 @@ class _Wording:
         actions = self._problem.actions or [self._access(epoch) for epoch in self._epochs]
         self._sides = [self._side(epoch, action) for epoch, action in zip(self._epochs, actions, strict=False)]
         self._address, self._cells = without_rank(violation.address), _tensor_cell(violation.address)
-        self._symbol = (
-            self._find_symbol() if violation.address and not self._problem.actions and not self._cells else None
-        )
+        is_in_memory = violation.address and not self._problem.actions and not self._cells
+        self._symbol = self._find_symbol() if is_in_memory else None
 
     def _find_symbol(self) -> Symbol | None:
         own, checker = self._violation.own, self._checker
         if self._problem is not Problem.OUT_OF_BOUNDS:
             return checker.symbols.at(self._address)
-        info = checker.table[checker.kernel_info.numbers[own.op >> 3]]
-        start, size = (int(info[name][int(bool(own.traits & Trait.SECOND))]) for name in ("bound_start", "bound_size"))
+        start, size = checker.bounds_at(own.op, int(bool(own.traits & Trait.SECOND)))
         if space_of(start) == "local":
             return Symbol("a local array", start, start + size)
         return checker.symbols.at(start if self._address < start else start + size - 1)
 
     def _operation(self, epoch: Epoch) -> str:
-        return name_of(self._launch.program.assembly.ops[epoch.op])
+        opcode = self._launch.program.assembly.ops[epoch.op].form.opcode
+        return next((name for start, name in _OPERATIONS.items() if opcode.startswith(start)), "")
 
     def _access(self, epoch: Epoch) -> str:
         if self._launch.program.assembly.ops[epoch.op].form.opcode.startswith(("call", "tcgen05.dealloc")):
             return "frees"
+        writes = epoch.traits & Trait.WRITES
         if epoch.traits & Trait.MBARRIER:
             changes = "invalidates" if epoch.traits & Trait.REPLACES else "initialises"
-            return f"{changes if epoch.traits & Trait.WRITES else 'uses'} an mbarrier at"
-        verb = (
-            "atomically updates"
-            if epoch.traits & Trait.ATOMIC
-            else ("reads", "writes")[bool(epoch.traits & Trait.WRITES)]
-        )
+            return f"{changes if writes else 'uses'} an mbarrier at"
+        verb = "atomically updates" if epoch.traits & Trait.ATOMIC else "writes" if writes else "reads"
         return f"issues a {name} that {verb}" if (name := self._operation(epoch)) else verb
 
     def _side(self, epoch: Epoch, action: str) -> Side:
@@ -119,21 +124,19 @@ class _Wording:
         return side_at(self._launch, epoch.op, action, block, thread)
 
     def _agent_kind(self, epoch: Epoch) -> AgentKind:
-        warps = self._launch.plan.blocks * self._launch.plan.warps
-        return (
-            AgentKind(epoch.agent // warps) if epoch.agent < self._checker.first_mbarrier_agent else AgentKind.MBARRIERS
-        )
+        if epoch.agent >= self._checker.first_mbarrier_agent:
+            return AgentKind.MBARRIERS
+        return AgentKind(epoch.agent // (self._launch.plan.blocks * self._launch.plan.warps))
 
     def _finding(self, kind: str, message: str, mend: str, sides: list[Side]) -> Finding:
         own, other, detail, symbol = self._sides[0], self._sides[-1], self._violation.address, self._symbol
         line = f"line {other.line}" if other.file == own.file else f"{other.file}:{other.line}"
         it = "" if self._problem.actions else " it"
+        unnamed = f"{space_of(self._address)} address {detail & 0xFFFF_FFFF:#x}"
         text = message.format(
             own=f"{_who(own)} {own.action}",
             other=f"{_who(other)} {other.action.replace(' an mbarrier at', '')}{it} at {line}",
-            where=_relative(self._address, symbol)
-            if symbol
-            else self._cells or f"{space_of(self._address)} address {detail & 0xFFFF_FFFF:#x}",
+            where=_relative(self._address, symbol) if symbol else self._cells or unnamed,
             other_line=line,
             other_block=other.block,
             other_operation=self._operation(self._epochs[-1]),
@@ -169,15 +172,11 @@ class _Wording:
         return self._sides[0].block == self._sides[1].block or not self._epochs[0].traits & Trait.WRITES
 
     def _race(self) -> Finding:
-        agent_kind = self._agent_kind(self._epochs[1])
+        own, other = self._epochs
         # No wait would help between clusters that never signal to each other.
-        never_synchronise = (
-            self._epochs[0].cluster != self._epochs[1].cluster and not self._checker.kernel_info.publishes
-        )
-        if agent_kind is not AgentKind.THREADS and not never_synchronise:
-            return self._finding(
-                "missing-wait", INCOMPLETE, self._wait(self._epochs[1], _WAITS[agent_kind]), self._sides
-            )
+        may_synchronise = own.cluster == other.cluster or self._checker.kernel_info.publishes
+        if (kind := self._agent_kind(other)) is not AgentKind.THREADS and may_synchronise:
+            return self._finding("missing-wait", INCOMPLETE, self._wait(other, _WAITS[kind]), self._sides)
         return self._finding("race", Problem.RACE.message, self._ordering(), self._sides)
 
     def _wait(self, epoch: Epoch, usual: str) -> str:
@@ -234,9 +233,8 @@ def finding_of(checker: Checker, violation: Violation) -> Finding:
 
 def _side_of_note(launch: Launch, note: Note, action: str) -> Side:
     warp = Warp.from_address(note.warp)
-    return side_at(
-        launch, note.op - launch.plan.code, action, block_index(warp), thread_index(warp, lanes_in(note.lanes)[0])
-    )
+    thread = thread_index(warp, lanes_in(note.lanes)[0])
+    return side_at(launch, note.op - launch.plan.code, action, block_index(warp), thread)
 
 
 def _last_dealloc(launch: Launch, note: Note) -> Side | None:
@@ -250,18 +248,15 @@ def fault_finding(checker: Checker, fault: KernelFault) -> Finding:
     stopped = [each.state.note for each in checker.residents if each.state.status in (Status.FAULT, Status.HOST_CALL)]
     note = next(note for note in stopped if block_index(Warp.from_address(note.warp)) == fault.block)
     side = _side_of_note(checker.launch, note, ("writes" if note.writes else "reads") if note.space else "faults")
-    info = checker.table[checker.kernel_info.numbers[note.op - checker.launch.plan.code >> 3]]
-    overruns = any(
-        size and space_of(int(start)) == "global"
-        for start, size in zip(info["bound_start"], info["bound_size"], strict=True)
-    )
+    bounds = (checker.bounds_at(note.op - checker.launch.plan.code, operand) for operand in range(2))
+    overruns = any(size and space_of(start) == "global" for start, size in bounds)
     if (buffer := checker.buffers and checker.buffers.at(fault.address or 0)) and buffer.freed and not overruns:
         from warpglass.check.conflicts import freed_finding
 
         return freed_finding("The kernel", [side], buffer, fault.address or 0)
     problem = str(fault).rpartition("\n  in kernel ")[0].removeprefix(f"{fault.file}:{fault.line}: ")
     problem = re.sub(r"\b_Z\w+", lambda name: readable(name[0]), problem)
-    message = f"{problem[:1].upper()}{problem[1:]}. Thread {side.thread} of block {side.block} ends the kernel there."
+    message = f"{_sentence(problem)}. Thread {side.thread} of block {side.block} ends the kernel there."
     variable = offset = symbol = None
     if note.space and fault.address is not None and SPACES[note.space] not in ("const", "param"):
         address = without_rank(fault.address + WINDOWS.get(SPACES[note.space].partition(":")[0], 0))
@@ -271,21 +266,11 @@ def fault_finding(checker: Checker, fault: KernelFault) -> Finding:
     if "has not allocated" in problem and (freeing := _last_dealloc(checker.launch, note)):
         message += f" The block has freed Tensor Memory at line {freeing.line}."
         mend, sides = "Put a barrier between every warp's last use and tcgen05.dealloc.", [side, freeing]
-    return Finding(
-        fault.kind,
-        side.file,
-        side.line,
-        message,
-        mend,
-        1,
-        variable,
-        offset,
-        tuple(sides),
-        checker.allocation_of(symbol),
-    )
+    finding = finding_at(fault.kind, message, mend, sides)
+    return replace(finding, variable=variable, offset=offset, allocation=checker.allocation_of(symbol))
 
 
-def _suspicion(note: Note, opcode: str) -> tuple[int, str]:
+def _diagnose(note: Note, opcode: str) -> tuple[int, str]:
     """How likely a wait is to be the cause rather than a consequence, and the mend if it is."""
     if opcode.startswith("mbarrier"):
         _, _, pending, expected, owed = note.details[:5]
@@ -303,10 +288,8 @@ def _suspicion(note: Note, opcode: str) -> tuple[int, str]:
         return 4, "Name only the lanes that take this branch, or move the instruction out of it."
     if opcode.startswith(("bar", "wgmma")):
         is_named = not opcode.startswith("barrier.cluster") and note.details[0] != 0
-        return (
-            3 if is_named else 1,
-            "Every thread that a barrier counts must reach it; check its count and the branches before it.",
-        )
+        mend = "Every thread that a barrier counts must reach it; check its count and the branches before it."
+        return 3 if is_named else 1, mend
     return 1, "Check that what is awaited gets written, by a thread that can run meanwhile."
 
 
@@ -330,18 +313,14 @@ def deadlock_finding(checker: Checker, fault: KernelFault) -> Finding:
             notes = [note for note in notes if not _is_at_block_barrier(launch, note)]
         for note in notes:
             side = _side_of_note(launch, note, SPINNING if polls else note_text(note))
-            waits.setdefault(
-                (side.file, side.line, side.action), (*_suspicion(note, "" if polls else side.opcode), side)
-            )
+            rank, mend = _diagnose(note, "" if polls else side.opcode)
+            waits.setdefault((side.file, side.line, side.action), (rank, mend, side))
     ranked = sorted(waits.values(), key=lambda wait: -wait[0])[:_MAX_SIDES]
     if not ranked:
-        return Finding(
-            "deadlock", fault.file or launch.program.image.module.name, fault.line or 0, "No thread can go on."
-        )
+        file = fault.file or launch.program.image.module.name
+        return Finding("deadlock", file, fault.line or 0, "No thread can go on.")
     sides = tuple(side for _, _, side in ranked)
-    told = [f"At line {side.line}, thread {side.thread} of block {side.block} {side.action}." for side in sides]
+    sentences = [f"At line {side.line}, thread {side.thread} of block {side.block} {side.action}." for side in sides]
     if launch.unstarted and launch.program.polls_memory:
-        told.append(f"{launch.unstarted * launch.plan.blocks} blocks cannot start until others end.")
-    return Finding(
-        "deadlock", sides[0].file, sides[0].line, " ".join(["No thread can go on.", *told]), ranked[0][1], sides=sides
-    )
+        sentences.append(f"{launch.unstarted * launch.plan.blocks} blocks cannot start until others end.")
+    return finding_at("deadlock", " ".join(["No thread can go on.", *sentences]), ranked[0][1], sides)

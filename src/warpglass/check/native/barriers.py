@@ -25,14 +25,17 @@ from warpglass.check.native.state import (
     WarpState,
 )
 from warpglass.check.native.support import (
+    FALSE,
     GOLDEN_RATIO,
-    add_pair_violation,
     add_violation,
     copy_epoch,
     element,
     fill_epoch,
     info_of,
+    leave_if,
     new_epoch,
+    report_current,
+    report_pair,
     rewind,
     routine,
 )
@@ -44,15 +47,15 @@ from warpglass.check.native.vector_clocks import (
     join_view,
     known_lanes,
     layer,
+    merge_groups,
     new_view,
     snapshot,
     synchronise,
-    unite,
 )
 from warpglass.codegen.flow import Variable, each_bit, forever, leave, loop, when
 from warpglass.codegen.ops import copy_bytes, maximum, perform, popcount, select, to_mask, trailing_zeros, zero_bytes
 from warpglass.codegen.record import Record
-from warpglass.codegen.types import BOOL, PTR, U8, U32, U64
+from warpglass.codegen.types import PTR, U8, U32, U64
 from warpglass.codegen.value import Value, constant
 from warpglass.engine.native.state import SHARED_WINDOW, Block, Cluster, Warp
 from warpglass.engine.native.waiting import block_at, warp_at
@@ -75,17 +78,13 @@ def note_remote_access(here: WarpContext, rank: Value, address: Value, lane: Val
     with when(block.live_warps == 0):
         add_violation(launch, Problem.PEER_EXITED, epoch, lane, block.at("exit"), 0, address + SHARED_WINDOW)
         leave()
-    visit = _last_remote_access(here, rank, epoch.agent)
-    copy_epoch(visit, epoch)
-    visit.lanes, visit.traits, block.has_remote_accesses = 1 << lane, epoch.traits & ~int(Trait.STRIDED), 1
+    access = _last_remote_access(here, rank, epoch.agent)
+    copy_epoch(access, epoch)
+    access.lanes, access.traits, block.has_remote_accesses = 1 << lane, epoch.traits & ~int(Trait.STRIDED), 1
     with when((block.pointer != here.warp.block) & (here.warp.has_met_cluster == 0)):
-        heard = Variable(constant(0, U32))
-        with loop(launch.block_warps) as index:
-            heard.set(
-                heard.get() | known_lanes(launch, launch.view, rank * launch.block_warps + index, constant(1, U32))
-            )
-        with when(heard.get() == 0):
-            add_violation(launch, Problem.PEER_NOT_STARTED, epoch, lane, 0, 0, address + SHARED_WINDOW)
+        with loop((rank + 1) * launch.block_warps, rank * launch.block_warps) as number:
+            leave_if(known_lanes(launch, launch.view, number, constant(1, U32)) != 0)
+        report_current(here, Problem.PEER_NOT_STARTED, lane, address + SHARED_WINDOW)
 
 
 @routine(WarpContext)
@@ -94,16 +93,16 @@ def close_block(here: WarpContext) -> None:
     launch, block = here.launch, here.block
     views = [ensure_view(here, block.at(name)) for name in ("exited", "cluster_arrivals")]
     with loop(launch.agents) as agent:
-        visit = _last_remote_access(here, here.warp.number // launch.block_warps, agent)
-        with when(visit.time != 0):
-            known = [known_lanes(launch, view, agent, visit.time) for view in views]
-            with when(visit.lanes & ~(known[0] | known[1]) != 0):
-                add_violation(launch, Problem.PEER_EXITED, visit, trailing_zeros(visit.lanes), block.at("exit"), 0, 0)
-            visit.time = 0
+        access = _last_remote_access(here, here.warp.number // launch.block_warps, agent)
+        with when(access.time != 0):
+            known = [known_lanes(launch, view, agent, access.time) for view in views]
+            with when(access.lanes & ~(known[0] | known[1]) != 0):
+                add_violation(launch, Problem.PEER_EXITED, access, trailing_zeros(access.lanes), block.at("exit"), 0, 0)
+            access.time = 0
 
 
-def _unwrite(words: Value, size: Value) -> None:
-    perform("llvm.memset.p0.i64", words, constant(UNWRITTEN, U8), size.to(U64), constant(0, BOOL))
+def _mark_unwritten(words: Value, size: Value) -> None:
+    perform("llvm.memset.p0.i64", words, constant(UNWRITTEN, U8), size.to(U64), FALSE)
 
 
 @routine(PTR)
@@ -115,14 +114,12 @@ def start_cluster(cluster_pointer: Value) -> None:
     zero_bytes(cluster.at("arrivals_view"), sizeof(ClusterState) - ClusterState.arrivals_view.offset)
     cluster.index, cluster.now = engine.index.to(U32), 1
     shared_bytes = (launch.blocks * launch.shared_stride).to(U64)
-    launch.moment, cluster.random = (
-        maximum(launch.moment, engine.next_index << 32),
-        (launch.seed + engine.index) * GOLDEN_RATIO | 1,
-    )
+    launch.sequence = maximum(launch.sequence, engine.next_index << 32)
+    cluster.random = (launch.seed + engine.index) * GOLDEN_RATIO | 1
     cluster.cells = shadow_memory.new_slab(launch, cluster.at("arena"))
     zero_bytes(cluster.cells, shared_bytes // LINE * sizeof(ShadowCell))
-    _unwrite(cluster.words, shared_bytes)
-    _unwrite(cluster.local_words, (launch.warps * LANES).to(U64) * launch.local_bytes.to(U64))
+    _mark_unwritten(cluster.words, shared_bytes)
+    _mark_unwritten(cluster.local_words, (launch.warps * LANES).to(U64) * launch.local_bytes.to(U64))
     with loop(launch.blocks) as rank:
         block, running = element(BlockState, cluster.blocks, rank), block_at(engine, rank)
         zero_bytes(block.pointer, BlockState.barriers.offset + block.barriers_used * sizeof(BarrierState))
@@ -137,8 +134,8 @@ def _start_warp(cluster: Record, block: Record, running: Record, number: Value) 
     shadows = cluster.shadows + number.to(U64) * launch.shadow_bytes.to(U64)
     with when(warp.dirty_bytes != 0):
         zero_bytes(shadows, warp.dirty_bytes)
-    with when(launch.first_shadow_bytes != 0):
-        copy_bytes(shadows, launch.first_shadows, launch.first_shadow_bytes)
+    with when(launch.initial_shadow_bytes != 0):
+        copy_bytes(shadows, launch.initial_shadows, launch.initial_shadow_bytes)
     zero_bytes(warp.pointer, WarpState.commits.offset)
     with when(launch.first_mbarrier_agent > launch.warps):
         zero_bytes(warp.at("commits"), WarpState.undefined_address.offset - WarpState.commits.offset)
@@ -154,7 +151,7 @@ def _start_warp(cluster: Record, block: Record, running: Record, number: Value) 
 def exit_warp(here: WarpContext, place: Value) -> None:
     """An exit counts as an arrival at every later barrier that waits for all threads."""
     block = here.block
-    with when(here.launch.heeds_exits != 0):
+    with when(here.launch.tracks_exits != 0):
         join_view(here.launch, ensure_view(here, block.at("exited")), synchronise(here, ALL_LANES))
     block.live_warps -= 1
     with when(block.live_warps == 0):
@@ -177,25 +174,25 @@ def gather_lanes(here: WarpContext, place: Value, fresh: Value, gathered: Value,
     with when(_site(here, earlier) != _site(here, place)):
         pair = new_epoch(here, earlier, gathered), new_epoch(here, place, fresh)
         if aligned:
-            add_pair_violation(here, Problem.DIVERGENT_BARRIER, *pair)
+            report_pair(here, Problem.DIVERGENT_BARRIER, *pair)
         else:
             _note_mismatch(here, *pair)
 
 
 @routine(WarpContext, U32, U32)
-def exit_astray(here: WarpContext, lanes: Value, gathered: Value) -> None:
+def exit_after_bypass(here: WarpContext, lanes: Value, gathered: Value) -> None:
     """Some of these lanes have read shared memory while the rest of their warp waited at a barrier."""
     warp = here.warp
-    strays = new_epoch(here, warp.stray_op, warp.stray_lanes & lanes)
+    reads = new_epoch(here, warp.bypass_op, warp.bypass_lanes & lanes)
     with when(gathered != 0):
-        add_pair_violation(here, Problem.BYPASSED_BARRIER, new_epoch(here, warp.barrier_op, gathered), strays)
+        report_pair(here, Problem.BYPASSED_BARRIER, new_epoch(here, warp.barrier_op, gathered), reads)
 
 
 def _note_mismatch(here: WarpContext, first: Record, second: Record) -> None:
     block, is_behind = here.block, first.op < second.op
-    with when(block.part("mismatch_first").time == 0):
-        copy_epoch(block.part("mismatch_first"), Record(Epoch, select(is_behind, first.pointer, second.pointer)))
-        copy_epoch(block.part("mismatch_second"), Record(Epoch, select(is_behind, second.pointer, first.pointer)))
+    with when(block.part("mismatch", 0).time == 0):
+        copy_epoch(block.part("mismatch", 0), Record(Epoch, select(is_behind, first.pointer, second.pointer)))
+        copy_epoch(block.part("mismatch", 1), Record(Epoch, select(is_behind, second.pointer, first.pointer)))
     block.mismatch_op, block.other_mismatch_op = first.op, second.op
 
 
@@ -217,18 +214,18 @@ def arrive(
     first = barrier.part("first")
     counts = [select(count == 0, launch.block_warps * LANES, count) for count in (threads, barrier.threads)]
     with when(counts[0] != counts[1], likely=False):
-        add_pair_violation(here, Problem.BARRIER_COUNTS, epoch, first, name | counts[0] << 8 | counts[1] << 20)
+        report_pair(here, Problem.BARRIER_COUNTS, epoch, first, name | counts[0] << 8 | counts[1] << 20)
     with when(barrier.arrived & own != 0, likely=False):
-        add_pair_violation(here, Problem.BARRIER_SHARED, epoch, first, name)
+        report_pair(here, Problem.BARRIER_SHARED, epoch, first, name)
     with when(threads | barrier.previous_threads != 0):
         for previous in (barrier.part("previous_first"), barrier.part("previous_last")):
             with when(known_lanes(launch, view, previous.agent, previous.time) == 0, likely=False):
-                add_pair_violation(here, Problem.BARRIER_SHARED, epoch, previous, name)
+                report_pair(here, Problem.BARRIER_SHARED, epoch, previous, name)
     with when((threads | barrier.threads == 0) & (_site(here, place) != _site(here, first.op)), likely=False):
         _note_mismatch(here, first, epoch)
         if aligned:
-            add_pair_violation(here, Problem.DIFFERENT_BARRIERS, first, epoch)
-    here.warp.barrier_op, here.warp.stray_lanes, here.warp.is_split_at_barrier = place, 0, 0
+            report_pair(here, Problem.DIFFERENT_BARRIERS, first, epoch)
+    here.warp.barrier_op, here.warp.bypass_lanes, here.warp.is_split_at_barrier = place, 0, 0
     barrier.arrived |= own
     barrier.present += popcount(Record(Warp, engine_warp).alive)
     barrier.waiters |= select(waits != 0, own, 0)
@@ -238,15 +235,12 @@ def arrive(
 def _check_skipping(here: WarpContext, barrier: Record) -> None:
     """Threads that met others at a different barrier are one behind, if they later come to the others' on their own."""
     block, op = here.block, barrier.part("last").op
-    with when((block.part("mismatch_first").time != 0) & (barrier.threads == 0), likely=False):
+    with when((block.part("mismatch", 0).time != 0) & (barrier.threads == 0), likely=False):
         with when(block.mismatch_threads == 0):
             block.mismatch_threads = barrier.present
-        with when(
-            (barrier.present < block.mismatch_threads) & ((op == block.mismatch_op) | (op == block.other_mismatch_op))
-        ):
-            add_pair_violation(
-                here, Problem.SKIPPED_BARRIER, block.part("mismatch_first"), block.part("mismatch_second")
-            )
+        is_at_either = (op == block.mismatch_op) | (op == block.other_mismatch_op)
+        with when(is_at_either & (barrier.present < block.mismatch_threads)):
+            report_pair(here, Problem.SKIPPED_BARRIER, block.part("mismatch", 0), block.part("mismatch", 1))
 
 
 @routine(WarpContext, PTR, U32)
@@ -254,8 +248,7 @@ def complete(here: WarpContext, engine_block: Value, name: Value) -> None:
     """If the engine has released the barrier's warps since it was last looked at, they learn what all of them knew."""
     launch, cluster, block = here.launch, here.cluster, here.block
     barrier = block.part("barriers", name)
-    with when((barrier.arrived == 0) | (Record(Block, engine_block).part("barriers", name).arrived != 0)):
-        leave()
+    leave_if((barrier.arrived == 0) | (Record(Block, engine_block).part("barriers", name).arrived != 0))
     arrivals_view = barrier.arrivals_view
     has_exits = (barrier.threads == 0) & (block.exited != 0) & here.grants(Exemption.EXIT_ARRIVES)
     with when(~here.grants(Exemption.FENCE_SERVES_OTHERS), likely=False):
@@ -266,7 +259,7 @@ def complete(here: WarpContext, engine_block: Value, name: Value) -> None:
     first_warp = here.warp.number - here.warp.number % launch.block_warps
     with each_bit(barrier.waiters) as index:
         waiter = element(WarpState, cluster.warps, first_warp + index)
-        join_view(launch, unite(waiter, ALL_LANES), arrivals_view)
+        join_view(launch, merge_groups(waiter, ALL_LANES), arrivals_view)
     with when(popcount(barrier.waiters) == select(has_exits, block.live_warps, launch.block_warps)):
         deferred_reads.settle(here, arrivals_view)
     _check_skipping(here, barrier)
@@ -281,7 +274,7 @@ def arrive_at_cluster(here: WarpContext, place: Value, lanes: Value, *, relaxed:
     launch, cluster, repeaters = here.launch, here.cluster, lanes & here.warp.cluster_arrived
     with when(repeaters != 0, likely=False):
         own, earlier = (new_epoch(here, op, repeaters) for op in (place, here.warp.cluster_op))
-        add_pair_violation(here, Problem.CLUSTER_ARRIVES_TWICE, own, earlier)
+        report_pair(here, Problem.CLUSTER_ARRIVES_TWICE, own, earlier)
     here.warp.cluster_arrived, here.warp.cluster_op = here.warp.cluster_arrived | lanes, place
     view, arrivals_view = snapshot(here, lanes), ensure_view(here, cluster.at("arrivals_view"))
     join(launch, ensure_view(here, cluster.at("met")), view)
@@ -326,9 +319,8 @@ def compare_masks(here: WarpContext, place: Value, lanes: Value, members: Value)
         mask = members.load(U32, lane)
         others = to_mask(members.load(U32.times(LANES)) != mask) & mask & lanes
         with when(others != 0):
-            add_pair_violation(
-                here, Problem.UNLIKE_MASKS, new_epoch(here, place, 1 << lane), new_epoch(here, place, others), mask
-            )
+            own, theirs = new_epoch(here, place, 1 << lane), new_epoch(here, place, others)
+            report_pair(here, Problem.UNLIKE_MASKS, own, theirs, mask)
             leave()
 
 
@@ -340,11 +332,9 @@ def offer_collective(
     warp = here.warp
     mismatched = waiting & to_mask(warp.collective_kinds != kind)
     with when(mismatched != 0):
-        theirs = warp.at("collective_ops").load(U32, trailing_zeros(mismatched))
+        theirs = new_epoch(here, warp.at("collective_ops").load(U32, trailing_zeros(mismatched)), mismatched)
         mask = members.load(U32, trailing_zeros(lanes))
-        add_pair_violation(
-            here, Problem.MIXED_COLLECTIVES, new_epoch(here, theirs, mismatched), new_epoch(here, place, lanes), mask
-        )
+        report_pair(here, Problem.MIXED_COLLECTIVES, theirs, new_epoch(here, place, lanes), mask)
     with each_bit(lanes) as lane:
         warp.at("collective_ops").store(place, lane)
         warp.at("collective_kinds").store(kind, lane)
@@ -353,7 +343,7 @@ def offer_collective(
 @routine(WarpContext, U32, U32, PTR)
 def pass_collective(here: WarpContext, lanes: Value, alive: Value, groups: Value) -> None:
     """Lanes that met may go on at different times; the first to do so speak for the rest."""
-    warp = Record(WarpState, here.pointer)
+    warp = here.warp
     remaining = Variable(lanes & ~warp.synced)
     warp.synced &= ~lanes
     with forever() as end:

@@ -7,10 +7,19 @@ which parts are *stable*: all defined, by writes that were complete at that barr
 
 from __future__ import annotations
 
-from warpglass.check.native.definedness import COPIED, TIME_BITS
-from warpglass.check.native.state import DEFERRED_READS, GROUPS, ZONES, AgentKind, DeferredRead, WarpContext, WarpState
-from warpglass.check.native.support import element, fill_epoch, info_of, routine
-from warpglass.check.native.vector_clocks import whole_time
+from warpglass.check.native.definedness import COPIED, TIME_BITS, WORDS, own_words
+from warpglass.check.native.state import (
+    DEFERRED_READS,
+    GROUPS,
+    ZONES,
+    AgentKind,
+    DeferredRead,
+    OpInfo,
+    WarpContext,
+    WarpState,
+)
+from warpglass.check.native.support import FALSE, TRUE, element, fill_epoch, info_of, leave_if, routine
+from warpglass.check.native.vector_clocks import time_of
 from warpglass.codegen.flow import Variable, each_bit, leave, loop, when
 from warpglass.codegen.ops import (
     all_lanes,
@@ -20,6 +29,7 @@ from warpglass.codegen.ops import (
     minimum,
     reduce,
     select,
+    shuffle,
     to_mask,
     trailing_zeros,
 )
@@ -28,7 +38,7 @@ from warpglass.codegen.types import BOOL, U32
 from warpglass.codegen.value import Value, constant
 from warpglass.isa.machine import ALL_LANES, LANES
 
-_WORDS = U32.times(16)
+_CHUNK = U32.times(16)
 
 
 def hull(offsets: Value, lanes: Value, size: Value | int) -> tuple[Value, Value]:
@@ -83,7 +93,7 @@ def _settle_copies(here: WarpContext, view: Value) -> None:
     cluster.copies_settled = cluster.settled
     with when(launch.first_mbarrier_agent > launch.warps), loop(launch.warps) as number:
         times = element(WarpState, cluster.warps, number).copy_times
-        known = whole_time(view, launch.warps * int(AgentKind.COPIES) + number)
+        known = time_of(view, launch.warps * int(AgentKind.COPIES) + number)
         first = select(all_lanes(times > known), known + 1, reduce("min", select(times > known, times, -1)))
         cluster.copies_settled = minimum(cluster.copies_settled, first - 1)
 
@@ -95,9 +105,9 @@ def settle(here: WarpContext, view: Value) -> None:
     _settle_copies(here, view)
     drop_list(here)
     with each_bit(cluster.written_zones) as zone:
-        words, end = Variable(constant(0, _WORDS)), minimum(zone + 1 << launch.zone_shift, launch.shared_stride)
-        with loop(end, zone << launch.zone_shift, _WORDS.size) as offset:
-            words.set(maximum(words.get(), (cluster.words + offset).load(_WORDS)))
+        words, end = Variable(constant(0, _CHUNK)), minimum(zone + 1 << launch.zone_shift, launch.shared_stride)
+        with loop(end, zone << launch.zone_shift, _CHUNK.size) as offset:
+            words.set(maximum(words.get(), (cluster.words + offset).load(_CHUNK)))
         newest = reduce("max", words.get())
         is_stable = newest <= cluster.copies_settled | COPIED
         cluster.stable_zones |= is_stable.to(U32) << zone
@@ -108,54 +118,65 @@ def next_entry(here: WarpContext) -> Record:
     return element(DeferredRead, here.cluster.deferred, here.cluster.deferred_count)
 
 
-def _is_inside(info: Record, start: Value, last: Value) -> Value:
-    """Whether the offsets from `start` to `last` are in the op's bounds."""
+def _is_inside(here: WarpContext, info: Record, start: Value, last: Value) -> Value:
+    """Whether the offsets from `start` to `last` are in shared memory, and in the op's bounds."""
     low, extent = (info.at(name).load(U32) for name in ("bound_start", "bound_size"))
-    return (start <= last) & ((extent == 0) | ((start >= low) & (last - low < extent)))
+    is_valid = (start <= last) & (last < here.launch.shared_end)
+    return is_valid & ((extent == 0) | ((start >= low) & (last - low < extent)))
 
 
-def _is_settled(here: WarpContext, entry: Record, size: int) -> Value:
-    """With COPIED flipped, the threads' writes are the greater."""
-    cluster, type = here.cluster, U32.times(max(size // U32.size, 1))
-    copied = stored = constant(0, type)
-    for lane in range(LANES):
-        words = (cluster.words + (entry.at("addresses").load(U32, lane) & -U32.size)).load(type)
-        copied, stored = maximum(copied, words), maximum(stored, words ^ COPIED)
-    return (reduce("max", copied) <= cluster.copies_settled | COPIED) & (
-        reduce("max", stored) <= cluster.settled | COPIED
-    )
+def step_of(launch: Record, info: Record, member: Value) -> Value:
+    """From the address of a read to that of a member of the group which it leads."""
+    return select(member == 0, 0, launch.operands.load(U32, info.members + 2 * member + 1))
 
 
-@routine(WarpContext, U32, U32, U32, U32, returns=BOOL)
-def defer(here: WarpContext, place: Value, lanes: Value, traits: Value, group: Value, *, size: int) -> Value:
+@routine(WarpContext, DeferredRead, OpInfo, U32, U32, returns=BOOL)
+def _is_settled(here: WarpContext, entry: Record, info: Record, members: Value, size: Value) -> Value:
+    """Word by word, for so many members of a group. With COPIED flipped, the threads' writes are the greater."""
+    cluster, addresses, is_repeat = here.cluster, entry.addresses, constant(0, BOOL.times(LANES))
+    for distance in (1, 8):  # as in the rows and the columns of a tile
+        earlier = shuffle(addresses, [max(lane - distance, 0) for lane in range(LANES)])
+        is_repeat |= addresses == earlier
+    distinct = ~to_mask(is_repeat) | 1
+    with loop(members) as member:
+        copied, stored = Variable(constant(0, WORDS)), Variable(constant(0, WORDS))
+        step = step_of(here.launch, info, member)
+        with each_bit(distinct) as lane:
+            words = (cluster.words + (entry.at("addresses").load(U32, lane) + step & -U32.size)).load(WORDS)
+            copied.set(maximum(copied.get(), words))
+            stored.set(maximum(stored.get(), words ^ COPIED))
+        is_recent = (copied.get() > cluster.copies_settled | COPIED) | (stored.get() > cluster.settled | COPIED)
+        leave_if(any_lane(own_words(size) & is_recent), FALSE)
+    return TRUE
+
+
+@routine(WarpContext, U32, U32, U32, U32, U32, returns=BOOL)
+def defer(here: WarpContext, place: Value, lanes: Value, traits: Value, group: Value, size: Value) -> Value:
     """Whether the read whose addresses are in `next_entry` could be listed.
 
     A read that leads a `group` gives its bit. If it can, it is listed for all the members, which then do nothing.
     """
     cluster, info, entry = here.cluster, info_of(here.launch, place), next_entry(here)
-
     here.warp.listed_groups &= ~group
-    with when(cluster.deferred_count == DEFERRED_READS, likely=False):
-        leave(constant(0, BOOL))
+    leave_if(cluster.deferred_count == DEFERRED_READS, FALSE, likely=False)
     with when(lanes != ALL_LANES, likely=False):
         first = entry.at("addresses").load(U32, trailing_zeros(lanes))
         entry.addresses = select(from_mask(lanes), entry.addresses, first)
     lowest, highest = (reduce(each, entry.addresses) for each in ("min", "max"))
-    start, last = Variable(lowest + info.lowest_step), Variable(highest + info.highest_step)
 
-    def is_stable() -> Value:
-        return _zones(here, start.get(), last.get() + 1) & ~cluster.stable_zones == 0
+    def may_list(members: Value | int, start: Value, last: Value) -> Value:
+        answer = Variable(_is_inside(here, info, start, last))
+        with when(answer.get() & (_zones(here, start, last + 1) & ~cluster.stable_zones != 0)):
+            answer.set(_is_settled(here, entry, info, members, size))
+        return answer.get()
 
-    is_group = (group != 0) & _is_inside(info, start.get(), last.get()) & is_stable()
-    with when(~is_group):
-        start.set(lowest)
-        last.set(highest)
-        with when(~_is_inside(info, lowest, highest), likely=False):
-            leave(constant(0, BOOL))
-        with when(~is_stable()), when(~_is_settled(here, entry, size)):
-            leave(constant(0, BOOL))
-    here.warp.listed_groups |= select(is_group, group, 0)
+    start, last, is_group = lowest + info.lowest_step, highest + info.highest_step, Variable(FALSE)
+    with when(group != 0):
+        is_group.set(may_list(info.member_count, start, last))
+    with when(~is_group.get()), when(~may_list(1, lowest, highest)):
+        leave(FALSE)
+    here.warp.listed_groups |= select(is_group.get(), group, 0)
     fill_epoch(entry.part("epoch"), here, place, lanes, info.traits | traits)
-    entry.size, entry.is_group, cluster.deferred_count = size, is_group.to(U32), cluster.deferred_count + 1
-    _note_read(here, start.get(), last.get() + size)
-    return constant(1, BOOL)
+    entry.size, entry.is_group, cluster.deferred_count = size, is_group.get().to(U32), cluster.deferred_count + 1
+    _note_read(here, select(is_group.get(), start, lowest), select(is_group.get(), last, highest) + size)
+    return TRUE

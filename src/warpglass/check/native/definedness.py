@@ -19,19 +19,19 @@ from warpglass.check.native.state import (
     Trait,
     WarpContext,
 )
-from warpglass.check.native.support import element, require_one_thread, routine
+from warpglass.check.native.support import FALSE, TRUE, element, leave_if, require_one_thread, routine
 from warpglass.codegen.flow import Variable, each_bit, leave, loop, region, scratch, when
-from warpglass.codegen.ops import copy_bytes, external, maximum, minimum, popcount, select, to_mask
+from warpglass.codegen.ops import any_lane, copy_bytes, external, maximum, minimum, popcount, select, to_mask
 from warpglass.codegen.record import Record
 from warpglass.codegen.types import BOOL, PTR, U8, U32, U64
-from warpglass.codegen.value import Value, constant
+from warpglass.codegen.value import Value, as_value, constant, vector
 from warpglass.isa.machine import RANK_SHIFT
 
 UNDEFINED_AT = 28
 TIME_BITS = (1 << UNDEFINED_AT) - 1  # the bits of a word's time
 COPIED = 1 << UNDEFINED_AT - 1  # in the time of an asynchronous write
 UNWRITTEN = 0xF0F0_F0F0  # one byte repeated, for memset
-_WORDS = U32.times(4)
+WORDS = U32.times(4)
 _VECTOR = U8.times(16)
 
 
@@ -53,8 +53,8 @@ def written_word(mine: CurrentAccess) -> tuple[Value, Value]:
 def write_words(words: Value, address: Value, size: Value, time: Value, kept: Value) -> None:
     """`words` is the word of the first byte."""
     with when((address | size) & 3 == 0, likely=True):
-        whole = size & -_WORDS.size
-        for type, start, end in [(_WORDS, whole & 0, whole), (U32, whole, size)]:
+        whole = size & -WORDS.size
+        for type, start, end in [(WORDS, whole & 0, whole), (U32, whole, size)]:
             with loop(end, start, type.size) as offset:
                 (words + offset).store((words + offset).load(type) & kept | time)
         leave()
@@ -83,13 +83,20 @@ def undefine(words: Value, address: Value, size: Value) -> None:
         word.store(word.load(U32) | _byte_bits(byte, 1))
 
 
-def is_undefined(words: Value, address: Value, size: int) -> Value:
+def own_words(size: Value | int) -> Value:
+    """Of four words, those that an element at the first one covers."""
+    return vector(range(0, WORDS.size, U32.size), U32) < size
+
+
+def is_undefined(words: Value, address: Value, size: Value | int) -> Value:
     """Whether none of an aligned element's bytes is defined. A field beside its padding counts as defined."""
-    bits = _byte_bits(address, min(size, U32.size))
-    answer = constant(1, BOOL)
-    for index in range(max(size // U32.size, 1)):
-        answer &= words.load(U32, index) & bits == bits
-    return answer
+    bits = _byte_bits(address, minimum(as_value(size, U32), U32.size))
+    return ~any_lane(own_words(size) & (words.load(WORDS) & bits != bits))
+
+
+def undefined_words(here: WarpContext, row: Value) -> Value:
+    """A bit for each word of 16 bytes of shared memory that has no defined byte."""
+    return to_mask(shared_words(here, row).load(WORDS) | TIME_BITS == -1).to(U32)
 
 
 def values_of(region: Record) -> Record:
@@ -97,27 +104,19 @@ def values_of(region: Record) -> Record:
 
 
 @routine(WarpContext, U64, returns=BOOL)
-def is_followed(here: WarpContext, address: Value) -> Value:
+def has_shadow(here: WarpContext, address: Value) -> Value:
     """Whether a generic address is in an allocation whose shadow this launch follows."""
-    with when((address == 0) | (address >> 56 != 0)):
-        leave(constant(0, BOOL))
-    region = Record(Region, region_of(here, address))
-    with when(region.pointer == 0):
-        leave(constant(0, BOOL))
-    return region.values != 0
+    leave_if((address == 0) | (address >> 56 != 0), FALSE)
+    return region_of(here, address).values != 0
 
 
 @routine(WarpContext, U64, U64, returns=U32)
 def state_at(here: WarpContext, address: Value, size: Value) -> Value:
     """The Definedness of an element. One that has a written byte beside its padding counts as defined."""
-    region = Record(Region, region_of(here, address))
-    with when(region.pointer == 0):
-        leave(constant(0, U32))
-    with when(region.values == 0):
-        leave(constant(0, U32))
+    region = region_of(here, address)
+    leave_if(region.values == 0, constant(0, U32))
     values, least, most = values_of(region), Variable(constant(Definedness.COMPUTED, U32)), Variable(constant(0, U32))
-    with when(values.undefined == 0):
-        leave(constant(0, U32))
+    leave_if(values.undefined == 0, constant(0, U32))
     with loop(minimum(address + size, region.end), address) as byte:
         state = values.states.load(U8, byte - region.start).to(U32) ^ values.base
         least.set(minimum(least.get(), state))
@@ -135,8 +134,7 @@ def touch_values(here: WarpContext, region: Record, start: Value, end: Value) ->
         count.set(count.get() + popcount(to_mask((states + at).load(_VECTOR) != defined)).to(U64))
     with loop(size, size & -_VECTOR.size) as at:
         count.set(count.get() + (states.load(U8, at) != defined).to(U64))
-    with when(count.get() == 0):
-        leave()
+    leave_if(count.get() == 0)
     with when(defines):
         external("memset", PTR, states, values.base, size)
         values.undefined -= count.get()
@@ -156,15 +154,15 @@ def read_at(place: Value, address: Value, computed: Value | int) -> Record:
 @routine(WarpContext, U32, U64, U64, RegisterShadow)
 def poison_global(here: WarpContext, place: Value, address: Value, size: Value, source: Record) -> None:
     """The op has stored an undefined value at an address that is followed."""
-    region = Record(Region, region_of(here, address))
+    region = region_of(here, address)
     values, is_computed = values_of(region), (source.computed != 0).to(U32)
     require_one_thread(here.launch)
     with loop(minimum(address + size, region.end) - region.start, address - region.start) as at:
         values.undefined += (values.states.load(U8, at).to(U32) == values.base).to(U64)
         values.states.store((Definedness.UNWRITTEN + is_computed ^ values.base).to(U8), at)
-    spill = region.part("undefined_stores", is_computed)
-    with when(spill.address == 0):
-        spill.address, spill.load, spill.store = source.address, source.origin - 1, place
+    first = region.part("undefined_stores", is_computed)
+    with when(first.address == 0):
+        first.address, first.load, first.store = source.address, source.origin - 1, place
 
 
 def _to_shared(here: WarpContext, place: Value, to: Value, source: Value, size: Value) -> None:
@@ -185,8 +183,7 @@ def copy_lanes(here: WarpContext, place: Value, lanes: Value, sources: Value, si
 def copy_bulk(here: WarpContext, place: Value, shared: Value, address: Value, size: Value, *, loads: bool) -> None:
     """Part of a bulk copy, between host addresses. `address` is in the region that was last touched, or is staged."""
     launch, region = here.launch, Record(Region, here.launch.region)
-    with when((address < region.start) | (address >= region.end)):
-        leave()
+    leave_if((address < region.start) | (address >= region.end))
     with loop(launch.blocks) as rank:
         offset = shared - element(BlockState, here.cluster.blocks, rank).shared.to(U64)
         with when(offset < launch.shared_end.to(U64)):
@@ -194,8 +191,8 @@ def copy_bulk(here: WarpContext, place: Value, shared: Value, address: Value, si
             if loads:
                 _to_shared(here, place, start, address, size)
             else:
-                with when((region.values != 0) & is_followed(here, here.cluster.part("stored").address)):
-                    launch.is_source_followed = 1
+                with when((region.values != 0) & has_shadow(here, here.cluster.part("stored").address)):
+                    launch.has_shadowed_source = 1
                     with loop(size) as at, when(is_undefined(shared_words(here, start + at), start + at, 1)):
                         poison_global(here, place, address + at, 1, here.cluster.at("stored"))
                 launch.region = region.pointer
@@ -205,11 +202,8 @@ def copy_bulk(here: WarpContext, place: Value, shared: Value, address: Value, si
 @routine(WarpContext, U64, U64, returns=BOOL)
 def is_fresh_heap(here: WarpContext, address: Value, size: Value) -> Value:
     """Whether malloc has given these bytes and nothing has written any."""
-    region = Record(Region, region_of(here, address))
-    with when(region.pointer == 0):
-        leave(constant(0, BOOL))
-    with when((region.heap == 0) | (address + size > region.end)):
-        leave(constant(0, BOOL))
+    region = region_of(here, address)
+    leave_if((region.heap == 0) | (address + size > region.end), FALSE)
     with loop(address + size, address) as byte, when(region.heap.load(U8, byte - region.start) != HEAP_UNWRITTEN):
-        leave(constant(0, BOOL))
-    return constant(1, BOOL)
+        leave(FALSE)
+    return TRUE

@@ -20,7 +20,7 @@ from warpglass.check.native.state import (
     WarpContext,
     WarpState,
 )
-from warpglass.check.native.support import allocate, element, info_of, moment, routine
+from warpglass.check.native.support import allocate, bounds_of, element, info_of, routine, sequence
 from warpglass.check.native.vector_clocks import each_lane_group, known_lanes, layer
 from warpglass.codegen.flow import Variable, each_bit, forever, loop, when
 from warpglass.codegen.flow import region as block
@@ -69,7 +69,7 @@ def _full_mode(here: WarpContext, lanes: Value) -> Value:
     with when(observes, likely=False):
         note(here, Mode.AFTER_POLL)
     with when(releases):
-        launch.last_release = moment(launch)
+        launch.last_release = sequence(launch)
     return (
         _flag(writes, Mode.WRITES)
         | _flag(is_strong, Mode.STRONG)
@@ -101,8 +101,8 @@ def _new_bitmap(here: WarpContext, region: Record, page: Value, mode: Value, ope
     new = Record(Bitmap, allocate(launch, launch.at("arena"), sizeof(Bitmap)))
     op, first = launch.part("epoch").op, _bitmaps_of(region, page)
     info = info_of(launch, op)
-    new.start, new.size = (info.at(name).load(U64, operand) for name in ("bound_start", "bound_size"))
-    new.page, new.site, new.mode, new.op, new.order = page // PAGE, info.site, mode, op, moment(launch)
+    new.start, new.size = bounds_of(info, operand)
+    new.page, new.site, new.mode, new.op, new.order = page // PAGE, info.site, mode, op, sequence(launch)
     new.same_page, new.older, launch.bitmaps = first.load(PTR), launch.bitmaps, new.pointer
     first.store(new.pointer)
     return new.pointer
@@ -125,7 +125,7 @@ class _Recorder:
     def __init__(self, here: WarpContext, lanes: Value, operand: Value) -> None:
         info = info_of(here.launch, here.launch.part("epoch").op)
         self._here, self._mode, self._operand, self._site = here, _mode(here, lanes), operand, info.site
-        self._start, self._size = (info.at(name).load(U64, operand) for name in ("bound_start", "bound_size"))
+        self._start, self._size = bounds_of(info, operand)
         # The bytes of the last page that need no more than their bits, and where those are.
         self._low, self._high, self._bits = Variable(constant(0, U64)), Variable(constant(0, U64)), Variable(PTR)
 
@@ -146,8 +146,7 @@ class _Recorder:
             with when((start >= self._low.get()) & (start + size <= self._high.get())):
                 _set_bits(self._bits.get(), start % PAGE, start % PAGE + size)
                 done.leave()
-            region = Record(Region, region_of(here, start))
-            done.leave_if(region.pointer == 0, likely=False)
+            region = region_of(here, start)
             # The heap's allocator orders the owners of a block.
             done.leave_if((region.heap != 0) | (here.launch.must_stop != 0), likely=False)
             end = minimum(start + size, region.end)

@@ -38,7 +38,7 @@ from warpglass.isa.machine import ALL_LANES, LANES, Access, Queue, lane_ids
 from warpglass.isa.registry import Unit
 
 _USES = {"dealloc": Use.FREE, "ld": Use.LOAD, "st": Use.STORE, "mma": Use.PRODUCT, "cp": Use.COPY, "shift": Use.SHIFT}
-_POINTS = {
+_ADVANCED_AGENTS = {
     "wait::ld": AgentKind.TENSOR_LOADS,
     "wait::st": AgentKind.TENSOR_STORES,
     "fence::before_thread_sync": AgentKind.TENSOR_FENCES,
@@ -59,8 +59,8 @@ class TensorChecks(AccessChecks):
     def finish_tcgen05(self, lanes: Value) -> None:
         here = self.here
         with when(lanes != 0):
-            if self._action in _POINTS:
-                tensor_memory.pass_point(here, lanes, agent_kind=_POINTS[self._action])
+            if self._action in _ADVANCED_AGENTS:
+                tensor_memory.advance_agent(here, lanes, agent_kind=_ADVANCED_AGENTS[self._action])
             elif self._action == "fence::after_thread_sync":
                 tensor_memory.fence_after_sync(here, lanes)
 
@@ -79,7 +79,7 @@ class TensorChecks(AccessChecks):
         tensor_memory.check_allocation(warp, place, lanes, *cells)
         if use is Use.LOAD:
             tensor_memory.load_values(warp, place, self._receivers(column), *cells, int(self.variant.form.num[1:]))
-            with when(self.is_followed, likely=False):
+            with when(self.propagates, likely=False):
                 registers.issue_tensor_load(warp, place)
         elif use is not Use.PRODUCT:
             if use is not Use.SHIFT:
@@ -101,13 +101,17 @@ class CheckingHandler(TensorChecks):
     _is_collective = False
 
     def build(self) -> None:
-        form = self.variant.form
-        if self.mnemonic in ("ld", "st", "cp") and not form.polls and form.get("order") in ("", "weak"):
-            self._yield_at_random()
-        with when(self.is_followed, likely=False):
-            lanes = self.entered & self.get_mask(GUARD) if self.has(GUARD) else self.entered
-            registers.follow(self.here, self.place, self.entered, lanes, self._hints())
+        self.begin(self.entered & self.get_mask(GUARD) if self.has(GUARD) else self.entered)
         super().build()
+
+    def begin(self, lanes: Value) -> None:
+        """Before the instruction, which these lanes run."""
+        form = self.variant.form
+        is_ordinary = not form.polls and form.get("order") in ("", "weak") and not form.get("space").startswith("param")
+        if self.mnemonic in ("ld", "st", "cp") and is_ordinary:
+            self._yield_at_random()
+        with when(self.propagates, likely=False):
+            registers.propagate(self.here, self.place, self.entered, lanes, self._hints())
 
     def _yield_at_random(self) -> None:
         """With a seed, a converged warp ends its turn before one ordinary access in four."""
@@ -122,7 +126,7 @@ class CheckingHandler(TensorChecks):
                 self.switch()
 
     def _hints(self) -> Value:
-        """As `registers.follow` takes them."""
+        """As `registers.propagate` takes them."""
         hints, form = scratch(LANES * U32.size), self.variant.form
         if self.mnemonic == "shfl":
             hints.store(self._shuffled_lanes())
@@ -163,12 +167,12 @@ class CheckingHandler(TensorChecks):
         super().finish(lanes, entered)
 
     @property
-    def _orders_lanes(self) -> Value:
+    def orders_lanes(self) -> Value:
         """Whether this collective counts as a __syncwarp. Of most, the manual does not promise that."""
         return self.here.grants(Exemption.COLLECTIVES_SYNCHRONISE) | int(self.mnemonic in _ORDER_THEIR_LANES)
 
     def _order_lanes(self) -> None:
-        with when(self._orders_lanes):
+        with when(self.orders_lanes):
             synchronise(self.here, ALL_LANES)
 
     def converge(self) -> None:
@@ -198,16 +202,16 @@ class CheckingHandler(TensorChecks):
             barriers.offer_collective(here, self.place, kind, self.mask, table, waiting)
         values, group = super().exchange(members, value)
         is_whole = (self.mask == warp.alive) & all_lanes(group == self.mask) & (here.warp.synced == 0)
-        with when(self._orders_lanes):
+        with when(self.orders_lanes):
             with when(is_whole, likely=True):
                 synchronise(here, ALL_LANES)
             with otherwise():
                 barriers.pass_collective(here, self.mask, warp.alive, spill(group.spread(LANES)))
         if self.mnemonic == "shfl":
             with when(~is_whole | (self.mask != ALL_LANES), likely=False):
-                strays = to_mask(group >> self._shuffled_lanes() & 1 == 0) & self.mask
-                with when(strays != 0):
-                    registers.poison(here, self.place, 0, strays, 0, self.place)
+                absent = to_mask(group >> self._shuffled_lanes() & 1 == 0) & self.mask
+                with when(absent != 0):
+                    registers.poison(here, self.place, 0, absent, 0, self.place)
         return values, group
 
     def barrier(self, name: Value, threads: Value | None, *, waits: bool, votes: Value | None = None) -> Value:
@@ -231,8 +235,8 @@ class CheckingHandler(TensorChecks):
         barriers.pass_cluster(self.here, self.mask)
 
     def exit(self) -> None:
-        with when(self.here.warp.stray_lanes & self.mask != 0, likely=False):
-            barriers.exit_astray(self.here, self.mask, self.warp.gathered)
+        with when(self.here.warp.bypass_lanes & self.mask != 0, likely=False):
+            barriers.exit_after_bypass(self.here, self.mask, self.warp.gathered)
         with when(self.mask == self.warp.alive):
             barriers.exit_warp(self.here, self.place)
         super().exit()

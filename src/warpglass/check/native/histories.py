@@ -1,7 +1,7 @@
 """Which earlier accesses to a cell's bytes are examined and kept.
 
 As in FastTrack, most accesses plainly race with nothing, and a `FastPath` records them after a few comparisons. What it
-declines goes to `inspect`, which defines the result for both.
+declines goes to `slow_path`, which defines the result for both.
 """
 
 from __future__ import annotations
@@ -13,12 +13,12 @@ from warpglass.check.native.problems import Problem
 from warpglass.check.native.races import (
     PATTERN,
     CurrentAccess,
+    check_pair,
     check_shared_proxies,
-    examine,
+    happens_before_by_lane,
     has,
-    is_same_act,
+    is_same_execution,
     lanes_at,
-    precedes_by_lane,
     scope_of,
     warp_bit,
 )
@@ -36,14 +36,13 @@ from warpglass.check.native.state import (
     SyncObject,
     Trait,
 )
-from warpglass.check.native.support import add_violation, allocate, copy_epoch, routine
+from warpglass.check.native.support import TRUE, add_violation, allocate, copy_epoch, routine
 from warpglass.codegen.flow import Exit, Variable, each_bit, leave, otherwise, when
 from warpglass.codegen.ops import copy_bytes, select, trailing_zeros, zero_bytes
 from warpglass.codegen.record import Record
 from warpglass.codegen.types import BOOL, PTR, U32, U64
 from warpglass.codegen.value import Value, constant
 
-_YES = constant(1, BOOL)
 _FORM_MASK = 7
 _SCOPE = Scope.GPU << SCOPE_AT
 _SPECIAL = _SCOPE | int(Trait.ATOMIC | Trait.MBARRIER | Trait.TENSOR_MAP | Trait.OBSERVES | Trait.VOLATILE_DATA)
@@ -69,16 +68,13 @@ def read_of(launch: Record, cell: Record, warp: Value) -> Record:
 
 
 def _write_weakly(launch: Record, cell: Record, history: Record, start: Value, size: Value) -> None:
-    mine, last, others = (
-        launch.part("epoch"),
-        history.part("write"),
-        [history.part("others", slot) for slot in range(2)],
-    )
-    _, repeats = examine(launch, history, last, start, size, _YES)
+    mine, last = launch.part("epoch"), history.part("write")
+    others = [history.part("others", slot) for slot in range(2)]
+    _, repeats = check_pair(launch, history, last, start, size, TRUE)
     history.repeaters = select(repeats, history.repeaters | warp_bit(last) | warp_bit(mine), 0)
     with when(repeats, likely=False):
         last.traits |= int(Trait.REPEATED)
-        with when(is_same_act(last, mine) & ((last.traits | mine.traits) & int(Trait.STRIDED) == 0)):
+        with when(is_same_execution(last, mine) & ((last.traits | mine.traits) & int(Trait.STRIDED) == 0)):
             last.lanes |= mine.lanes
             leave()
         copy_epoch(others[1], last)
@@ -89,10 +85,10 @@ def _write_weakly(launch: Record, cell: Record, history: Record, start: Value, s
         leave()
     for other in others:
         with when(other.time != 0):
-            examine(launch, history, other, start, size, _YES)
+            check_pair(launch, history, other, start, size, TRUE)
             other.time = 0
     with each_bit(history.readers.to(U32)) as warp:
-        examine(launch, history, read_of(launch, cell, warp), start, size, _YES)
+        check_pair(launch, history, read_of(launch, cell, warp), start, size, TRUE)
     copy_epoch(last, mine)
     history.readers = 0
     with when((launch.window != 0) & (history.sync == 0)):  # one epoch is enough again
@@ -108,38 +104,36 @@ def _read_or_write_strongly(
     """A strong read is ordered after the strong writes that it observes, so it stands in for them from now on."""
     mine, (oldest, newest) = launch.part("epoch"), (history.part("others", slot) for slot in range(2))
     if checks:
-        examine(launch, history, history.part("write"), start, size, _YES)
+        check_pair(launch, history, history.part("write"), start, size, TRUE)
     if writes:
         with each_bit(history.readers.to(U32)) as warp:
-            ordered, _ = examine(launch, history, read_of(launch, cell, warp), start, size, _YES)
+            ordered, _ = check_pair(launch, history, read_of(launch, cell, warp), start, size, TRUE)
             history.readers &= ~(ordered.to(U64) << warp.to(U64))
     for other in (oldest, newest):
         with when(other.time != 0):
             wrote = has(other, Trait.WRITES)
-            are_atomic = (
-                other.traits & mine.traits & (Scope.GPU << SCOPE_AT | int(Trait.VOLATILE_DATA)) == Scope.GPU << SCOPE_AT
-            )
+            are_atomic = other.traits & mine.traits & (_SCOPE | int(Trait.VOLATILE_DATA)) == _SCOPE
             conflicts = (wrote | int(writes)) & ~(are_atomic & ~has(mine, Trait.ASYNC_PROXY)) & int(checks)
-            ordered, _ = examine(launch, history, other, start, size, conflicts)
+            ordered, _ = check_pair(launch, history, other, start, size, conflicts)
             is_observed = wrote & has(mine, Trait.OBSERVES) & (scope_of(other) != Scope.WEAK)
             with when((ordered & (~wrote | int(writes))) | is_observed):
                 other.time = 0
     with when(oldest.time == 0):
         copy_epoch(oldest, mine)
         leave()
-    with when(is_same_act(newest, mine) & ((newest.traits | mine.traits) & int(Trait.STRIDED) == 0)):
+    with when(is_same_execution(newest, mine) & ((newest.traits | mine.traits) & int(Trait.STRIDED) == 0)):
         newest.lanes |= mine.lanes
         leave()
     # An asynchronous read or a write stays unordered for longer than an ordinary read, so it is the one to keep.
-    is_precious = (newest.time != 0) & ((newest.agent >= launch.warps) | has(newest, Trait.WRITES))
-    gives_way = is_precious & (oldest.agent < launch.warps) & ~has(oldest, Trait.WRITES)
-    dropped = Record(Epoch, select(gives_way, oldest.pointer, newest.pointer))
+    is_long_lived = (newest.time != 0) & ((newest.agent >= launch.warps) | has(newest, Trait.WRITES))
+    evicts_oldest = is_long_lived & (oldest.agent < launch.warps) & ~has(oldest, Trait.WRITES)
+    dropped = Record(Epoch, select(evicts_oldest, oldest.pointer, newest.pointer))
     is_read = (dropped.time != 0) & ~has(dropped, Trait.WRITES | Trait.MBARRIER)
     with when((launch.window != 0) & is_read & (dropped.agent != mine.agent)):
         warp = (dropped.traits >> ISSUER_AT) % launch.block_warps
         copy_epoch(read_of(launch, cell, warp), dropped)
         history.readers |= 1 << warp.to(U64)
-    with when(gives_way):
+    with when(evicts_oldest):
         copy_epoch(oldest, newest)
     copy_epoch(newest, mine)
 
@@ -190,7 +184,7 @@ def copy_cell(launch: Record, to: Record, cell: Record) -> None:
 
 
 @routine(LaunchState, ShadowCell, U64, U64)
-def inspect(launch: Record, cell: Record, start: Value, size: Value, *, mode: str) -> None:
+def slow_path(launch: Record, cell: Record, start: Value, size: Value, *, mode: str) -> None:
     """The full check of the current access, against a cell that it covers."""
     history = history_of(launch, cell)
     if "write" in mode:
@@ -205,10 +199,10 @@ def inspect(launch: Record, cell: Record, start: Value, size: Value, *, mode: st
 class FastPath(CurrentAccess):
     """The mode is read, write, strong write, or late read: one that is known to follow every write.
 
-    Where lanes come one by one, `twins` gives all those that have the present one's address.
+    Where lanes come one by one, `peers` gives all those that have the present one's address.
     """
 
-    twins: Callable[[], Value] | None = None
+    peers: Callable[[], Value] | None = None
 
     def __init__(self, launch: Record, space: str, mode: str, is_async: bool | None = None) -> None:
         super().__init__(launch)
@@ -229,19 +223,19 @@ class FastPath(CurrentAccess):
             with when(cell.link == 0, likely=self.mode == "write" or None):
                 self._replace_only_access(cell.part("last"), declined)
             with otherwise():
-                self._join_its_like(cell, declined)
+                self._join_history(cell, declined)
         else:
-            self._join_its_like(cell, declined)
+            self._join_history(cell, declined)
 
     def _replace_only_access(self, last: Record, declined: Exit) -> None:
         """One takes the place of another if it follows it, and whatever races with that races with it."""
         with when(last.time != 0):
             is_as_strong = ~has(self, Trait.ASYNC_PROXY) | has(last, Trait.ASYNC_PROXY)
             is_as_strong &= ~has(last, Trait.WRITES) if self.mode == "read" else int(self.mode == "write")
-            declined.leave_if(~(is_as_strong & self.plainly_follows(last)))
+            declined.leave_if(~(is_as_strong & self.happens_after(last)))
         self.put(last)
 
-    def _join_its_like(self, cell: Record, declined: Exit) -> None:
+    def _join_history(self, cell: Record, declined: Exit) -> None:
         """A plain read among such reads, or an atomic among atomics of the whole GPU, after a write that it follows."""
         if self.mode == "write":
             declined.leave()
@@ -251,34 +245,34 @@ class FastPath(CurrentAccess):
         history = Record(AccessHistory, (cell.link - CellForm.HISTORY).to(PTR))
         write, oldest, newest = history.part("write"), history.part("others", 0), history.part("others", 1)
         with when(write.time != 0):
-            declined.leave_if(~self.plainly_follows(write) | has(self, Trait.READ_ONLY))
+            declined.leave_if(~self.happens_after(write) | has(self, Trait.READ_ONLY))
 
-        def is_twin(epoch: Record) -> Value:
-            return is_same_act(epoch, self) & ((epoch.traits | self.traits) & int(Trait.STRIDED) == 0)
+        def is_peer(epoch: Record) -> Value:
+            return is_same_execution(epoch, self) & ((epoch.traits | self.traits) & int(Trait.STRIDED) == 0)
 
-        with when(is_twin(newest)):  # as in a loop round one atomic
+        with when(is_peer(newest)):  # as in a loop round one atomic
             newest.lanes |= self.lanes
         with otherwise():
             for other in (oldest, newest):
                 declined.leave_if((other.time != 0) & ((other.traits & _KIND != kind) | (other.agent >= warps)))
             if self.space == "shared":
                 declined.leave_if(history.readers | history.sync.to(U64) != 0)
-            kept = Record(Epoch, select(self.plainly_follows(oldest) | is_twin(oldest), oldest.pointer, newest.pointer))
-            self.put(kept, self.lanes | select(is_twin(kept), kept.lanes, 0))
+            kept = Record(Epoch, select(self.happens_after(oldest) | is_peer(oldest), oldest.pointer, newest.pointer))
+            self.put(kept, self.lanes | select(is_peer(kept), kept.lanes, 0))
 
-    def _follow(self, epoch: Record, start: Value, size: Value | int, declined: Exit) -> None:
+    def _require_after(self, epoch: Record, start: Value, size: Value | int, declined: Exit) -> None:
         with when(~self.knows(epoch), likely=False), when(~self.is_own(epoch)):
             self.launch.part("epoch").lanes = self.lanes
-            declined.leave_if(~precedes_by_lane(self.launch, epoch, start, size))
+            declined.leave_if(~happens_before_by_lane(self.launch, epoch, start, size))
         if self._may_be_async:
             with when(self._is_async), when(~has(epoch, Trait.ASYNC_PROXY | Trait.MBARRIER) & (epoch.time != 0)):
                 check_shared_proxies(self, epoch, start, size)
 
-    def _follow_write(self, write: Record, start: Value, size: Value | int, declined: Exit) -> None:
+    def _require_after_write(self, write: Record, start: Value, size: Value | int, declined: Exit) -> None:
         """Neighbouring cells were mostly written by one instruction."""
         when_and_who, op = write.pointer.load(U64), write.op
         with when((when_and_who != self._known[0].get()) | (op != self._known[1].get())):
-            self._follow(write, start, size, declined)
+            self._require_after(write, start, size, declined)
             self._known[0].set(select(self.knows(write), when_and_who, 0))
             self._known[1].set(op)
 
@@ -286,20 +280,20 @@ class FastPath(CurrentAccess):
         link = cell.link
         declined.leave_if(form_of(cell) | self._is_special != 0, likely=False)
         if self.mode == "read":
-            self._follow_write(cell.part("last"), start, size, declined)
+            self._require_after_write(cell.part("last"), start, size, declined)
         if self.mode == "write":
-            self._follow(cell.part("last"), start, size, declined)
+            self._require_after(cell.part("last"), start, size, declined)
             with each_bit(link >> 32) as warp:
-                self._follow(read_of(self.launch, cell, warp), start, size, declined)
+                self._require_after(read_of(self.launch, cell, warp), start, size, declined)
             self.put(cell.part("last"))
             cell.link = 0
             return
         read, lanes = Record(Epoch, cell.pointer + self._to_read), Variable(self.lanes)
         with when(link & self._reader != 0), when(~self.knows(read) | (read.time > self.time)):
             # The warp's earlier read gives way only to one by the same threads, and perhaps more.
-            if self.twins:
+            if self.peers:
                 declined.leave_if(~self.knows(cell.part("last")))
-                lanes.set(self.twins())
+                lanes.set(self.peers())
             lost = select(has(self, Trait.STRIDED), read.lanes ^ lanes.get(), read.lanes & ~lanes.get())
             lost |= (read.agent ^ self.agent) | (read.traits ^ self.traits) & PATTERN
             declined.leave_if((lost != 0) | (read.time > self.time), likely=False)

@@ -16,8 +16,9 @@ from warpglass.check.native.state import (
     SyncObject,
     WarpContext,
 )
-from warpglass.check.native.support import add_pair_violation, add_violation, allocate, copy_epoch, routine
+from warpglass.check.native.support import TRUE, allocate, copy_epoch, leave_if, report_current, report_pair, routine
 from warpglass.check.native.vector_clocks import (
+    advance,
     clear_view,
     each_carried_layer,
     each_own_view,
@@ -26,23 +27,21 @@ from warpglass.check.native.vector_clocks import (
     join_view,
     known_lanes,
     layer,
-    learn,
     snapshot,
     widened,
 )
-from warpglass.codegen.flow import Variable, leave, loop, region, when
+from warpglass.codegen.flow import Variable, loop, region, when
 from warpglass.codegen.ops import select, trailing_zeros, zero_bytes
 from warpglass.codegen.record import Record
-from warpglass.codegen.types import BOOL, S32, U32, U64
-from warpglass.codegen.value import Value, constant
+from warpglass.codegen.types import S32, U32, U64
+from warpglass.codegen.value import Value
 from warpglass.engine.native.state import SHARED_WINDOW
 from warpglass.isa.machine import ALL_LANES
 
 
 def _mbarrier(here: WarpContext, address: Value) -> Record:
-    sync = Record(SyncObject, sync_object_at(here, address.to(U64) + SHARED_WINDOW, constant(1, BOOL)))
-    with when(sync.pointer == 0, likely=False):
-        leave()  # the engine is about to fault
+    sync = Record(SyncObject, sync_object_at(here, address.to(U64) + SHARED_WINDOW, TRUE))
+    leave_if(sync.pointer == 0, likely=False)  # the engine is about to fault
     with when(sync.mbarrier == 0, likely=False):
         sync.mbarrier = allocate(here.launch, here.cluster.at("arena"), sizeof(MbarrierState))
     return Record(MbarrierState, sync.mbarrier)
@@ -78,9 +77,7 @@ def _follows(here: WarpContext, view: Value, earlier: Record) -> Value:
 
 def _report_overtaking(here: WarpContext, mbarrier: Record) -> None:
     with when((mbarrier.is_awaited != 0) & (mbarrier.part("overtaking").time != 0), likely=False):
-        add_pair_violation(
-            here, Problem.ARRIVAL_OF_EITHER_PHASE, mbarrier.part("overtaking"), mbarrier.part("overtaken")
-        )
+        report_pair(here, Problem.ARRIVAL_OF_EITHER_PHASE, mbarrier.part("overtaking"), mbarrier.part("overtaken"))
         mbarrier.part("overtaking").time = 0
 
 
@@ -104,11 +101,11 @@ def _note_arrival(here: WarpContext, mbarrier: Record, view: Value) -> None:
 def _end_phase(here: WarpContext, mbarrier: Record, agent: Value) -> None:
     launch, phase, now = here.launch, mbarrier.part("phases", mbarrier.completed % PHASES), here.tick()
     with when(mbarrier.part("expectation").time != 0, likely=False):
-        add_pair_violation(here, Problem.LATE_EXPECTATION, mbarrier.part("expectation"), mbarrier.part("last"))
+        report_pair(here, Problem.LATE_EXPECTATION, mbarrier.part("expectation"), mbarrier.part("last"))
     copy_epoch(phase.part("end"), launch.part("epoch"))
     phase.part("end").agent = agent
     with when(mbarrier.agent != 0):
-        learn(launch, mbarrier.arrivals_view, mbarrier.agent, ALL_LANES, now)
+        advance(launch, mbarrier.arrivals_view, mbarrier.agent, ALL_LANES, now)
     join_view(launch, ensure_view(here, phase.at("view")), mbarrier.arrivals_view)
     for name in ("first", "last"):
         copy_epoch(mbarrier.part(f"previous_{name}"), mbarrier.part(name))
@@ -139,10 +136,10 @@ def update(
     mbarrier.owed += bytes
     if copies or products:
         agent = here.agent(AgentKind.COPIES if copies else AgentKind.WGMMA)
-        learn(launch, arrivals_view, agent, widened(here, lanes), here.tick())
+        advance(launch, arrivals_view, agent, widened(here, lanes), here.tick())
     if products:
-        with when(here.warp.followed != 0, likely=False):
-            join(launch, arrivals_view, here.warp.followed)
+        with when(here.warp.predecessors != 0, likely=False):
+            join(launch, arrivals_view, here.warp.predecessors)
     with when(completes != 0):
         _end_phase(here, mbarrier, agent)
 
@@ -152,10 +149,9 @@ def _sure_phases(here: WarpContext, mbarrier: Record, view: Value) -> Value:
     launch, count = here.launch, Variable(mbarrier.completed)
     with when((count.get() >= 2) & (launch.has_relaxed_mbarriers == 0)):
         end = mbarrier.part("phases", (count.get() - 2) % PHASES).part("end")
-        with when(
-            (known_lanes(launch, view, end.agent, end.time) == 0) & (end.agent != here.warp.number), likely=False
-        ):
-            add_pair_violation(here, Problem.AMBIGUOUS_PHASE, launch.part("epoch"), end)
+        is_unknown = known_lanes(launch, view, end.agent, end.time) == 0
+        with when(is_unknown & (end.agent != here.warp.number), likely=False):
+            report_pair(here, Problem.AMBIGUOUS_PHASE, launch.part("epoch"), end)
             count.set(count.get() - 2)
     return count.get()
 
@@ -165,8 +161,7 @@ def pass_phase(here: WarpContext, lanes: Value, address: Value, *, relaxed: bool
     """For the current epoch."""
     launch, mbarrier = here.launch, _mbarrier(here, address)
     with when(mbarrier.is_initialised == 0, likely=False):
-        generic = address.to(U64) + SHARED_WINDOW
-        add_violation(launch, Problem.UNINITIALISED_MBARRIER, launch.at("epoch"), trailing_zeros(lanes), 0, 0, generic)
+        report_current(here, Problem.UNINITIALISED_MBARRIER, trailing_zeros(lanes), address.to(U64) + SHARED_WINDOW)
     mbarrier.is_awaited = 1
     _report_overtaking(here, mbarrier)
     with when(mbarrier.completed != 0), each_own_view(here, lanes) as view:

@@ -13,8 +13,8 @@ from warpglass.check.native import barriers, deferred_reads, definedness, footpr
 from warpglass.check.native.definedness import write_element, written_word
 from warpglass.check.native.histories import FastPath, form_of
 from warpglass.check.native.problems import Problem
-from warpglass.check.native.races import has, lanes_at
-from warpglass.check.native.shadow_memory import Entry, in_usual_form, region_of, shared_words
+from warpglass.check.native.races import has, lanes_at, store_one_value
+from warpglass.check.native.shadow_memory import Entry, as_cells, region_of, shared_line, shared_words
 from warpglass.check.native.state import (
     CELL_SIZES,
     DEFERRED_READS,
@@ -23,14 +23,13 @@ from warpglass.check.native.state import (
     HEAP_UNWRITTEN,
     ISSUER_AT,
     LINE,
-    REMEMBERED_READS,
+    RECENT_READS,
     SCOPE_AT,
     WINDOWS,
     CellForm,
     DeferredRead,
     Epoch,
     Exemption,
-    Region,
     Scope,
     ShadowCell,
     Trait,
@@ -38,6 +37,7 @@ from warpglass.check.native.state import (
     WarpState,
 )
 from warpglass.check.native.support import (
+    FALSE,
     GOLDEN_RATIO,
     add_violation,
     allocate,
@@ -46,16 +46,19 @@ from warpglass.check.native.support import (
     element,
     fill_epoch,
     info_of,
-    is_out_of_bounds,
-    report_stray,
+    leave_if,
+    out_of_bounds,
+    report_bad_address,
     require_one_thread,
     routine,
 )
-from warpglass.check.native.vector_clocks import each_lane_group, whole_time
+from warpglass.check.native.vector_clocks import each_lane_group, time_of
 from warpglass.codegen.flow import Variable, each_bit, forever, leave, loop, otherwise, region, scratch, when
 from warpglass.codegen.ops import (
     concatenate,
     copy_bytes,
+    is_zero,
+    maximum,
     minimum,
     popcount,
     reduce,
@@ -65,10 +68,10 @@ from warpglass.codegen.ops import (
     trailing_zeros,
 )
 from warpglass.codegen.record import Record
-from warpglass.codegen.types import BOOL, PTR, U8, U32, U64
+from warpglass.codegen.types import PTR, U8, U32, U64
 from warpglass.codegen.value import Value, as_value, constant, vector
 from warpglass.engine.native.state import SHARED_WINDOW
-from warpglass.isa.machine import LANES, OFFSET_MASK, RANK_SHIFT
+from warpglass.isa.machine import ALL_LANES, LANES, OFFSET_MASK, RANK_SHIFT, Address
 from warpglass.isa.tma.layout import CHUNK
 
 _STRENGTH = Scope.GPU << SCOPE_AT | int(Trait.ASYNC_PROXY | Trait.ATOMIC)
@@ -76,21 +79,16 @@ _THREAD = -(1 << ISSUER_AT) | LANES - 1
 _LARGEST = CELL_SIZES[1]
 _SCATTERED_RUNS = {"global": 12, "shared": 6}
 _MOST_PADDING = 32
-_BYTES = U8.times(_LARGEST)
 
 
 def _only_region(here: WarpContext, lanes: Value, size: Value, writes: bool) -> Record:
     """Leaves the routine unless one ordinary array that the kernel writes holds all the accesses."""
     addresses = here.launch.addresses
-    found = Record(Region, shadow_memory.region_of(here, here.launch.at("addresses").load(U64, trailing_zeros(lanes))))
-    with when(found.pointer == 0):
-        leave(lanes)
+    found = region_of(here, here.launch.at("addresses").load(U64, trailing_zeros(lanes)))
     is_outside = (addresses < found.start) | (addresses > found.end - size.to(U64))
-    with when((to_mask(is_outside) & lanes != 0) | (found.heap != 0) | (size > _LARGEST)):
-        leave(lanes)
+    leave_if((to_mask(is_outside) & lanes != 0) | (found.end == 0) | (found.heap != 0) | (size > _LARGEST), lanes)
     found.was_read |= int(not writes)
-    with when(found.is_written == 0):
-        leave(lanes if writes else constant(0, U32))
+    leave_if(found.is_written == 0, lanes if writes else constant(0, U32))
     return found
 
 
@@ -98,13 +96,12 @@ def _only_region(here: WarpContext, lanes: Value, size: Value, writes: bool) -> 
 def list_accesses(here: WarpContext, lanes: Value, size: Value, *, write: bool) -> Value:
     """Weak ones of global memory, for the current addresses, epoch and view."""
     launch, epoch, shift = here.launch, here.launch.part("epoch"), trailing_zeros(size)
-    with when((epoch.traits & _STRENGTH != 0) | (epoch.agent >= launch.warps)):
-        leave(lanes)
+    leave_if((epoch.traits & _STRENGTH != 0) | (epoch.agent >= launch.warps), lanes)
     array, rest, view = _only_region(here, lanes, size, write), Variable(lanes), launch.view
     time, cluster, op, traits = epoch.time, epoch.cluster, epoch.op, epoch.traits & -2 * LANES
     with each_bit(lanes) as lane, region() as done:
         offset = launch.at("addresses").load(U64, lane) - array.origin
-        line = shadow_memory.line_as_it_is(launch, array, offset, write)
+        line = shadow_memory.global_line(launch, array, offset, write)
         with when((line.link == 0) & (line.part("last").time == 0), likely=False):
             entries = allocate(launch, launch.at("arena"), ((LINE >> shift) * sizeof(Entry)).to(U64))
             line.link, line.part("last").traits = entries.to(U64) + CellForm.LISTED, shift
@@ -112,7 +109,7 @@ def list_accesses(here: WarpContext, lanes: Value, size: Value, *, write: bool) 
         entry = element(Entry, (line.link - CellForm.LISTED).to(PTR), offset.to(U32) % LINE >> shift)
         with when(entry.time != 0):
             is_own = (entry.traits ^ (traits | lane)) & _THREAD == 0
-            is_known = entry.time <= whole_time(view, entry.traits >> ISSUER_AT)
+            is_known = entry.time <= time_of(view, entry.traits >> ISSUER_AT)
             done.leave_if((entry.cluster != cluster) | ~(is_own | is_known), likely=False)
             if not write:
                 done.leave_if(entry.traits & int(Trait.WRITES) != 0)
@@ -123,14 +120,6 @@ def list_accesses(here: WarpContext, lanes: Value, size: Value, *, write: bool) 
 
 def _lanes_at_address(launch: Record, lanes: Value, lane: Value) -> Value:
     return to_mask(launch.addresses == launch.at("addresses").load(U64, lane)) & lanes
-
-
-def _store_one_value(launch: Record, lanes: Value, size: Value) -> Value:
-    """Whether these lanes of the current store, of at most 16 bytes each, agree."""
-    first, differences = (launch.at("values") + trailing_zeros(lanes) * size).load(_BYTES), Variable(constant(0, U32))
-    with each_bit(lanes & lanes - 1) as lane:
-        differences.set(differences.get() | to_mask((launch.at("values") + lane * size).load(_BYTES) != first).to(U32))
-    return differences.get() & (1 << size) - 1 == 0
 
 
 def _mark_repeated(launch: Record, cell: Record, lanes: Value, address: Value, reports: Value) -> None:
@@ -150,13 +139,11 @@ def _each_element(
     width, may_pair, stores = as_value(size, U32), isinstance(size, Value), fast_path.mode == "write"
     fast_path.traits = launch.part("epoch").traits = fast_path.traits & ~int(Trait.STRIDED) | trailing_zeros(width)
     is_pair = width & 0b1010 != 0  # of cells
-    part, first_twins = (
-        select(is_pair, width >> 1, width).to(U64),
-        _lanes_at_address(launch, lanes, trailing_zeros(lanes)),
-    )
-    goes_together = (popcount(first_twins) > 1) & (launch.has_values != 0) if stores else is_pair
+    part = select(is_pair, width >> 1, width).to(U64)
+    first_peers = _lanes_at_address(launch, lanes, trailing_zeros(lanes))
+    goes_together = (popcount(first_peers) > 1) & (launch.value_count != 0) if stores else is_pair
 
-    def twins() -> Value:
+    def peers() -> Value:
         found = _lanes_at_address(launch, lanes, lane)
         remaining.set(remaining.get() & ~found)
         rest.set(rest.get() | found)
@@ -166,28 +153,29 @@ def _each_element(
         left = remaining.get()
         end.leave_if(left == 0)
         lane, own = trailing_zeros(left), Variable(left & -left)
-        address, before, fast_path.twins = launch.at("addresses").load(U64, lane), rest.get(), twins
+        address, before, fast_path.peers = launch.at("addresses").load(U64, lane), rest.get(), peers
         remaining.set(left & left - 1)
         rest.set(before | own.get())
         if stores or (may_pair and "read" in fast_path.mode):
             with when(goes_together):
-                own.set(twins())
+                own.set(peers())
                 if stores:
-                    done.leave_if(~_store_one_value(launch, own.get(), width))
+                    done.leave_if(~store_one_value(launch, own.get()))
         fast_path.lanes, offset = left & -left if stores else own.get(), address - origin
         cell = shadow_memory.cell_of(launch, line_at(offset), offset, size)
         second = element(ShadowCell, cell.pointer, 1)
-        fast_path.take(cell, address, part, done)
         if may_pair:
-            with when(is_pair):
-                fast_path.take(second, address + part, part, done)
+            with loop(1 + is_pair.to(U64)) as index:
+                fast_path.take(element(ShadowCell, cell.pointer, index), address + index * part, part, done)
+        else:
+            fast_path.take(cell, address, part, done)
         if written:
             written(offset)
         if stores:
             with when(own.get() != fast_path.lanes, likely=False):
-                _mark_repeated(launch, cell, own.get(), address, own.get() == first_twins)
+                _mark_repeated(launch, cell, own.get(), address, own.get() == first_peers)
                 with when(is_pair):
-                    _mark_repeated(launch, second, own.get(), address, constant(0, BOOL))
+                    _mark_repeated(launch, second, own.get(), address, FALSE)
         rest.set(before)
     return rest.get()
 
@@ -203,22 +191,19 @@ def touch_elements(here: WarpContext, lanes: Value, size: Value, *, space: str, 
     if space == "global":
         array = _only_region(here, lanes, size, mode != "read")
         shadow_memory.enter_global(launch)
-        line_at = partial(shadow_memory.line_as_it_is, launch, array, writes=mode != "read")
-        return _each_element(fast_path, lanes, size, lambda at: in_usual_form(launch, line_at(at)), array.origin)
+        line_at = partial(shadow_memory.global_line, launch, array, writes=mode != "read")
+        return _each_element(fast_path, lanes, size, lambda at: as_cells(launch, line_at(at)), array.origin)
     origin = (here.warp.number // launch.block_warps << RANK_SHIFT).to(U64)
     offsets, room = (launch.addresses - origin).to(U32), launch.shared_end - launch.shared_start
-    strays = to_mask((offsets - launch.shared_start) > room - size) & lanes
-    with when((strays != 0) | (room < size) | (size > _LARGEST) | has(fast_path, Trait.ASYNC_PROXY), likely=False):
-        leave(lanes)
+    others = to_mask((offsets - launch.shared_start) > room - size) & lanes
+    leave_if((others != 0) | (room < size) | (size > _LARGEST) | has(fast_path, Trait.ASYNC_PROXY), lanes, likely=False)
     lines, words = shadow_memory.enter_shared(here, here.block, origin), shadow_memory.shared_words(here, origin)
     if "write" in mode:
         with when(launch.defers_reads != 0):
             deferred_reads.note_write(here, *deferred_reads.hull(offsets, lanes, size))
     time, kept = written_word(fast_path)
     written = (lambda at: write_element(words + (at & -4), at, known_size, time, kept)) if "write" in mode else None
-    return _each_element(
-        fast_path, lanes, known_size, lambda at: element(ShadowCell, lines, at // LINE), origin, written
-    )
+    return _each_element(fast_path, lanes, known_size, partial(shared_line, lines), origin, written)
 
 
 def _first_lane(here: WarpContext, address: Value) -> Value:
@@ -226,12 +211,10 @@ def _first_lane(here: WarpContext, address: Value) -> Value:
 
 
 def _touch_global(here: WarpContext, address: Value, size: Value, mode: str) -> None:
-    launch, region, end = here.launch, Record(Region, region_of(here, address)), address + size
-    with when(region.pointer == 0, likely=False):
-        report_stray(here, Problem.OUTSIDE_VIEWS, _first_lane(here, address), address)
-        leave()
-    with when(end > region.end, likely=False):
-        report_stray(here, Problem.OUTSIDE_VIEWS, _first_lane(here, region.end), region.end)
+    launch, region, end = here.launch, region_of(here, address), address + size
+    with when((end > region.end) | (region.end == 0), likely=False):
+        outside = maximum(address, region.end)
+        report_bad_address(here, Problem.OUTSIDE_VIEWS, _first_lane(here, outside), outside)
         leave()
     with when(region.heap != 0, likely=False), loop(end, address) as byte:
         state = region.heap.load(U8, byte - region.start)
@@ -242,7 +225,7 @@ def _touch_global(here: WarpContext, address: Value, size: Value, mode: str) -> 
                 launch.has_read_undefined = 1
         with when((state != HEAP_LIVE) & (state != HEAP_UNWRITTEN)):
             problem = select(state == HEAP_FREED, constant(Problem.AFTER_FREE, U32), Problem.OUTSIDE_HEAP_BLOCK)
-            report_stray(here, problem, _first_lane(here, byte), byte)
+            report_bad_address(here, problem, _first_lane(here, byte), byte)
             leave()
     if mode == "read":
         region.was_read = 1
@@ -253,23 +236,20 @@ def _touch_global(here: WarpContext, address: Value, size: Value, mode: str) -> 
             require_one_thread(launch)
         region.is_written = 1
     shadow_memory.enter_global(launch)
-    line_at = partial(shadow_memory.line_as_it_is, launch, region, writes=mode != "read")
+    line_at = partial(shadow_memory.global_line, launch, region, writes=mode != "read")
     shadow_memory.visit(FastPath(launch, "global", mode), line_at, region.origin, address, end)
 
 
 def _touch_shared(here: WarpContext, address: Value, size: Value, mode: str) -> None:
     launch, rank, offset = here.launch, (address >> RANK_SHIFT).to(U32), address & OFFSET_MASK
     is_valid = (rank < launch.blocks) & (offset >= launch.shared_start.to(U64))
-    with when(~is_valid | (offset + size > launch.shared_end.to(U64)), likely=False):
-        leave()  # the engine is about to fault
+    leave_if(~is_valid | (offset + size > launch.shared_end.to(U64)), likely=False)  # the engine is about to fault
     block = barriers.block_of(here, rank)
     lines = shadow_memory.enter_shared(here, block, address - offset)
     with when((block.pointer != here.warp.block) | has(launch.part("epoch"), Trait.MUST_PRECEDE_EXIT), likely=False):
         barriers.note_remote_access(here, rank, address, _first_lane(here, address))
     fast_path = FastPath(launch, "shared", mode)
-    shadow_memory.visit(
-        fast_path, lambda at: element(ShadowCell, lines, at // LINE), address - offset, address, address + size
-    )
+    shadow_memory.visit(fast_path, partial(shared_line, lines), address - offset, address, address + size)
     if "write" in mode:
         with when(launch.defers_reads != 0):
             deferred_reads.note_write(here, offset.to(U32), (offset + size).to(U32))
@@ -279,22 +259,33 @@ def _touch_shared(here: WarpContext, address: Value, size: Value, mode: str) -> 
 @routine(WarpContext, U64, U64)
 def touch_run(here: WarpContext, address: Value, size: Value, *, space: str, mode: str) -> None:
     """Consecutive bytes, for the current epoch and view."""
-    with when(here.launch.must_stop != 0, likely=False):
-        leave()
+    leave_if(here.launch.must_stop != 0, likely=False)
     here.launch.copies_done = here.warp.at("copies_done")
     (_touch_global if space == "global" else _touch_shared)(here, address, size, mode)
 
 
-def _each_run(here: WarpContext, lanes: Value, size: Value, space: str, mode: str) -> None:
+def _start_run(epoch: Record, traits: Value, lane: Value | int, address: Value, shift: Value) -> None:
+    epoch.traits, epoch.lanes = traits | int(Trait.STRIDED) | shift, lane - (address.to(U32) >> shift) & LANES - 1
+
+
+@routine(WarpContext, U32, U32)
+def _each_run(here: WarpContext, lanes: Value, size: Value, *, space: str, mode: str) -> None:
     """A run is adjacent lanes with consecutive addresses, or the lanes that read one address."""
     launch, epoch, addresses = here.launch, here.launch.part("epoch"), here.launch.at("addresses")
-    steps = shuffle(launch.addresses, [*range(1, LANES), 0]) - launch.addresses
-    follows, remaining = to_mask(steps == size.to(U64)) & lanes >> 1, Variable(lanes)
-    traits, shift = epoch.traits & ~int(Trait.STRIDED), trailing_zeros(size)
+    traits, shift, first = epoch.traits & ~int(Trait.STRIDED), trailing_zeros(size), addresses.load(U64)
+    coalesced = first + (vector(range(LANES), U64) << shift.to(U64))
+    with when((lanes == ALL_LANES) & is_zero(launch.addresses ^ coalesced)):
+        _start_run(epoch, traits, 0, first, shift)
+        touch_run(here, first, (size * LANES).to(U64), space=space, mode=mode)
+        leave()
+    offsets = launch.addresses.to(U32) if space == "shared" else launch.addresses
+    steps = shuffle(offsets, [*range(1, LANES), 0]) - offsets
+    follows, remaining = to_mask(steps == size.to(steps.type.element)) & lanes >> 1, Variable(lanes)
     if (space, mode) == ("shared", "write"):  # lanes that store to one address share an epoch only outside runs
-        follows = select(popcount(_lanes_at_address(launch, lanes, trailing_zeros(lanes))) > 1, 0, follows)
-    joins_twins = "read" in mode or (space, mode) == ("global", "write")
-    runs = popcount(lanes & ~(follows | to_mask(steps == 0) if joins_twins else follows))
+        peers = to_mask(offsets == addresses.load(U64, trailing_zeros(lanes)).to(U32)) & lanes
+        follows = select(popcount(peers) > 1, 0, follows)
+    joins_peers = "read" in mode or (space, mode) == ("global", "write")
+    runs = popcount(lanes & ~(follows | to_mask(steps == 0) if joins_peers else follows))
     is_scattered = (runs >= _SCATTERED_RUNS[space]) | ((follows == 0) & int(mode == "strong write"))
     with when(is_scattered & (launch.must_stop == 0)):
         if space == "global" and mode != "strong write":
@@ -314,8 +305,7 @@ def _each_run(here: WarpContext, lanes: Value, size: Value, space: str, mode: st
         address, count = addresses.load(U64, lane), trailing_zeros(~((follows & remaining.get() >> 1) >> lane)) + 1
         taken = Variable((2 << count - 1) - 1 << lane)
         with when(count > 1):
-            epoch.traits = traits | int(Trait.STRIDED) | shift
-            epoch.lanes = lane - (address.to(U32) >> shift) & LANES - 1
+            _start_run(epoch, traits, lane, address, shift)
         with otherwise():
             if "read" in mode:
                 taken.set(_lanes_at_address(launch, remaining.get(), lane))
@@ -330,11 +320,11 @@ def touch_lanes(here: WarpContext, lanes: Value, size: Value, operand: Value, *,
     launch = here.launch
     info = info_of(launch, launch.part("epoch").op)
     checked = info.used_bytes.to(U64) + 1 if mode == "read" and space != "global" else size.to(U64)
-    outside = to_mask(is_out_of_bounds(info, operand, launch.addresses, checked, space)) & lanes
+    outside = out_of_bounds(info, operand, Address(launch.addresses), checked, lanes, space)
     with when(outside != 0, likely=False):
         lane = trailing_zeros(outside)
         launch.part("epoch").traits |= trailing_zeros(size) | select(operand == 0, 0, constant(Trait.SECOND, U32))
-        report_stray(here, Problem.OUT_OF_BOUNDS, lane, launch.at("addresses").load(U64, lane) + WINDOWS[space])
+        report_bad_address(here, Problem.OUT_OF_BOUNDS, lane, launch.at("addresses").load(U64, lane) + WINDOWS[space])
     if space == "local":
         return
     if space == "shared":
@@ -343,12 +333,12 @@ def touch_lanes(here: WarpContext, lanes: Value, size: Value, operand: Value, *,
             hull = deferred_reads.hull(launch.addresses.to(U32), lanes, size)
             with when(deferred_reads.is_near(here, *hull) | int(mode == "read")):
                 _record_deferred(here)
-    launch.lanes, launch.size = lanes, size
+    launch.lanes = lanes
     inside = lanes & ~outside if space == "global" else lanes
     is_unwritten = (info.unwritten >> operand & 1 != 0) & int((space, mode) == ("global", "read"))
     with when(~is_unwritten), each_lane_group(here, inside) as (view, share):
         launch.view = view
-        _each_run(here, share, size, space, mode)
+        _each_run(here, share, size, space=space, mode=mode)
     if space == "global":
         with when((launch.keeps_footprint != 0) & (inside != 0)):
             footprints.record_lanes(here, inside, size, operand)
@@ -361,12 +351,10 @@ def touch_range(
     """One lane's, for the current epoch."""
     launch, epoch = here.launch, here.launch.part("epoch")
     epoch.lanes, launch.lanes = 1 << lane, 0
-    with when(size == 0):
-        leave()
+    leave_if(size == 0)
     is_inside = check_bounds(here, lane, address, size, operand, space=space)
     if space == "global":
-        with when(~is_inside, likely=False):
-            leave()
+        leave_if(~is_inside, likely=False)
     if space == "shared" and mode != "read":
         _record_deferred(here)
     if space != "local":
@@ -392,7 +380,7 @@ def _is_repeated(here: WarpContext, entry: Record) -> Value:
     key = constant(0, U64)
     for part in (spread, epoch.time, epoch.cluster, epoch.lanes, epoch.op << 1 | epoch.agent & 1):
         key = (key ^ key >> 32 ^ part.to(U64)) * GOLDEN_RATIO
-    slot = here.launch.remembered + (key >> 32) % REMEMBERED_READS * U64.size
+    slot = here.launch.recent_reads + (key >> 32) % RECENT_READS * U64.size
     is_known = slot.load(U64) == key
     slot.store(key)
     return is_known
@@ -403,22 +391,19 @@ def _record_late(reader: WarpContext, entry: Record) -> None:
     info = info_of(launch, entry.part("epoch").op)
     with loop(select(entry.is_group != 0, info.member_count, 1)) as index:
         copy_epoch(epoch, entry.part("epoch"))
-        step = Variable(constant(0, U32))
         with when(index != 0):
             epoch.op = launch.operands.load(U32, info.members + 2 * index)
-            step.set(launch.operands.load(U32, info.members + 2 * index + 1))
-        launch.addresses = (entry.addresses + step.get()).to(U64)
+        launch.addresses = (entry.addresses + deferred_reads.step_of(launch, info, index)).to(U64)
         with each_lane_group(reader, entry.part("epoch").lanes) as (view, share):
             launch.view = view
-            _each_run(reader, share, entry.size, "shared", "late read")
+            _each_run(reader, share, entry.size, space="shared", mode="late read")
 
 
 @routine(WarpContext)
 def _record_deferred(here: WarpContext) -> None:
     """Put the listed reads in their cells, and leave the current access as it is."""
     launch, cluster = here.launch, here.cluster
-    with when(cluster.deferred_count == 0):
-        leave()
+    leave_if(cluster.deferred_count == 0)
     kept = scratch(sizeof(DeferredRead) * 2)
     copy_bytes(kept, launch.at("addresses"), LANES * U64.size)
     epoch = Record(Epoch, kept + LANES * U64.size)
@@ -451,6 +436,5 @@ def first_undefined(here: WarpContext, address: Value, size: Value) -> Value:
     padding = select(here.grants(Exemption.BULK_PADDING), constant(_MOST_PADDING, U64), 0)
     with loop(size, step=CHUNK) as offset:
         start.set(select(definedness.is_undefined(words + offset, address, CHUNK), start.get(), offset + CHUNK))
-        with when(offset + CHUNK - start.get() >= minimum(size, padding + CHUNK)):
-            leave(address + start.get() + SHARED_WINDOW)
+        leave_if(offset + CHUNK - start.get() >= minimum(size, padding + CHUNK), address + start.get() + SHARED_WINDOW)
     return constant(0, U64)

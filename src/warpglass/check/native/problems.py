@@ -13,7 +13,8 @@ INCOMPLETE = "{own} {where} before the {other_operation} at {other_line} is know
 TCGEN05_WAIT = "Have its thread issue tcgen05.commit, and wait on that mbarrier first; check the parity."
 _TCGEN05_WAITS = "Put tcgen05.wait::ld or tcgen05.wait::st after it, before the barrier or arrival that hands it over."
 _UNORDERED = "{own} {where}, and {other}, with nothing to order them."
-_ARRIVALS = ("arrives at a barrier",) * 2
+_UNFENCED = "{own} {where} through the async proxy, with no proxy fence since {other}."
+_ARRIVALS, _COLLECTIVES = ("arrives at a barrier",) * 2, ("runs a warp collective",) * 2
 
 
 class Problem(IntEnum):
@@ -30,26 +31,17 @@ class Problem(IntEnum):
 
     def __new__(cls, kind: str, message: str = "", mend: str = "", actions: tuple[str, ...] = ()) -> Problem:
         member = int.__new__(cls, len(cls.__members__) + 1)
-        member._value_, member.kind, member.message, member.mend, member.actions = (
-            int(member),
-            kind,
-            message,
-            mend,
-            actions,
-        )
+        member._value_ = int(member)
+        member.kind, member.message, member.mend, member.actions = kind, message, mend, actions
         return member
 
-    RACE = ("race", _UNORDERED, "")
+    RACE = ("race", _UNORDERED)
     LOCKSTEP = (
         "race",
         "{own} {where}, and {other}, with nothing to order them: the lanes of a warp do not run in lockstep.",
         "Put __syncwarp() between the two, or use shuffles; volatile orders nothing between threads.",
     )
-    NO_PROXY_FENCE = (
-        "missing-fence",
-        "{own} {where} through the async proxy, with no proxy fence since {other}.",
-        _PROXY_FENCE,
-    )
+    NO_PROXY_FENCE = ("missing-fence", _UNFENCED, _PROXY_FENCE)
     OUT_OF_BOUNDS = ("out-of-bounds", "{own} {where}.", "Check the index against the size, and the guard before it.")
     OUTSIDE_VIEWS = (
         "out-of-bounds",
@@ -76,9 +68,9 @@ class Problem(IntEnum):
         "{own} the shared memory of block {other_block}, which may have exited by then.",
         "Synchronise the cluster before any block exits.",
     )
-    UNDEFINED_BRANCH = ("uninitialized", "decides a branch", "")
-    UNDEFINED_ADDRESS = ("uninitialized", "is used as an address or a count", "")
-    UNDEFINED_OUTPUT = ("uninitialized", "is written to global memory", "")
+    UNDEFINED_BRANCH = ("uninitialized", "decides a branch")
+    UNDEFINED_ADDRESS = ("uninitialized", "is used as an address or a count")
+    UNDEFINED_OUTPUT = ("uninitialized", "is written to global memory")
     UNDEFINED_COPY = (
         "uninitialized",
         "{own} {where}, which nothing has written, and takes it to global memory.",
@@ -136,13 +128,13 @@ class Problem(IntEnum):
         "barrier",
         "{own}, but its member mask {detail:#010x} leaves it out.",
         "Name every lane that runs the instruction, or keep the others out of it.",
-        ("runs a warp collective", "runs a warp collective"),
+        _COLLECTIVES,
     )
     MIXED_COLLECTIVES = (
         "barrier",
         "{own} with the mask {detail:#010x}, but lanes that it names come to another kind, at {other_line}.",
         "Name only the lanes that take this branch, or move the instruction out of it.",
-        ("runs a warp collective", "runs a warp collective"),
+        _COLLECTIVES,
     )
     UNORDERED_ISSUE = (
         "race",
@@ -191,7 +183,7 @@ class Problem(IntEnum):
         "barrier",
         "{own} with the mask {detail:#010x}, but lanes that it names give another.",
         "Have all the lanes that a mask names give that same mask.",
-        ("runs a warp collective", "runs a warp collective"),
+        _COLLECTIVES,
     )
     TENSOR_RACE = (
         "race",
@@ -225,18 +217,14 @@ class Problem(IntEnum):
     )
     # From here on they are notes.
     SAME_VALUE = ("race", "{own} {where}, and {other}, unordered but with the same value.", "Let one thread write it.")
-    USUAL_PROXY_CROSSING = (
-        "missing-fence",
-        "{own} {where} through the async proxy, with no proxy fence since {other}.",
-        _PROXY_FENCE,
-    )
+    USUAL_PROXY_CROSSING = ("missing-fence", _UNFENCED, _PROXY_FENCE)
     EARLY_WGMMA_FENCE = (
         "missing-fence",
         "{own} registers that were written after its wgmma.fence, at {other_line}. A compiler often moves such writes.",
         _WGMMA_FENCE,
         ("issues a wgmma on", "writes a register"),
     )
-    PADDING_OUTPUT = ("uninitialized", "is copied to global memory beside defined ones (as padding is)", "")
+    PADDING_OUTPUT = ("uninitialized", "is copied to global memory beside defined ones (as padding is)")
     DIFFERENT_BARRIERS = (
         "barrier",
         "{own}, and meets warps that wait at another, at {other_line}. PTX allows that, but CUDA C++ does not.",

@@ -6,27 +6,36 @@ from ctypes import sizeof
 
 from warpglass.check.native.problems import Problem
 from warpglass.check.native.state import (
-    CROSSINGS,
     ISSUER_AT,
+    PROXY_MISSES,
     SCOPE_AT,
     SHIFT_MASK,
     AccessHistory,
     AgentKind,
     BlockState,
-    Crossing,
     Epoch,
     Exemption,
     LaunchState,
     Layer,
+    ProxyMiss,
     Scope,
     Trait,
     VectorClock,
     Violation,
     WriteConflict,
 )
-from warpglass.check.native.support import GOLDEN_RATIO, add_violation, copy_epoch, element, info_of, routine
-from warpglass.check.native.vector_clocks import known_lanes, layer, leaf_of, whole_time
-from warpglass.codegen.flow import Variable, leave, loop, otherwise, when
+from warpglass.check.native.support import (
+    FALSE,
+    GOLDEN_RATIO,
+    TRUE,
+    add_violation,
+    copy_epoch,
+    element,
+    info_of,
+    routine,
+)
+from warpglass.check.native.vector_clocks import known_lanes, layer, leaf_of, time_of
+from warpglass.codegen.flow import Variable, each_bit, leave, loop, otherwise, when
 from warpglass.codegen.ops import (
     concatenate,
     copy_bytes,
@@ -38,13 +47,13 @@ from warpglass.codegen.ops import (
     trailing_zeros,
 )
 from warpglass.codegen.record import Record
-from warpglass.codegen.types import BOOL, PTR, S32, U32, U64
+from warpglass.codegen.types import BOOL, PTR, S32, U8, U32, U64
 from warpglass.codegen.value import Value, constant
 from warpglass.isa.machine import LANES
 
-_YES, _NO = constant(1, BOOL), constant(0, BOOL)
 PATTERN = SHIFT_MASK | int(Trait.STRIDED)
 _FIRST_CONFLICTS = 64
+_ELEMENT = U8.times(16)  # the widest
 
 
 def has(epoch: Record | CurrentAccess, trait: Trait) -> Value:
@@ -91,12 +100,12 @@ def is_covered(launch: Record, epoch: Record, known: Value, start: Value, size: 
             others = ours & ~(unknown & -unknown)
             launch.race_lane = trailing_zeros(select(others == 0, ours, others))
             launch.race_other_lane, launch.race_address = trailing_zeros(unknown), address
-            leave(_NO)
-    return _YES
+            leave(FALSE)
+    return TRUE
 
 
 @routine(LaunchState, Epoch, U64, U64, returns=BOOL)
-def precedes_by_lane(launch: Record, epoch: Record, start: Value, size: Value) -> Value:
+def happens_before_by_lane(launch: Record, epoch: Record, start: Value, size: Value) -> Value:
     known = known_of(launch, launch.view, epoch, Layer.KNOWN)
     return is_covered(launch, epoch, known, start, size, own=True)
 
@@ -117,7 +126,7 @@ class CurrentAccess:
 
     def knows(self, epoch: Record) -> Value:
         """That of an earlier access by this cluster, in all its lanes."""
-        return epoch.time <= whole_time(self.view, epoch.agent)
+        return epoch.time <= time_of(self.view, epoch.agent)
 
     def is_own(self, epoch: Record) -> Value:
         """Whether an earlier access by this cluster had the same thread at every byte."""
@@ -125,46 +134,40 @@ class CurrentAccess:
         has_one_lane = has(self, Trait.STRIDED) | (self.lanes & self.lanes - 1 == 0)
         return (epoch.agent == self.traits >> ISSUER_AT) & is_alike & has_one_lane
 
-    def plainly_follows(self, epoch: Record) -> Value:
+    def happens_after(self, epoch: Record) -> Value:
         """An empty epoch precedes all."""
         return (epoch.time == 0) | ((epoch.cluster == self.cluster) & (self.knows(epoch) | self.is_own(epoch)))
 
 
-def precedes(launch: Record, epoch: Record, start: Value, size: Value, matters: Value) -> Value:
+def happens_before(launch: Record, epoch: Record, start: Value, size: Value, matters: Value) -> Value:
     """Lanes are looked at one by one only if the answer `matters`."""
-    answer = Variable(CurrentAccess(launch).plainly_follows(epoch))
+    answer = Variable(CurrentAccess(launch).happens_after(epoch))
     with when(~answer.get() & matters, likely=False):
-        answer.set(precedes_by_lane(launch, epoch, start, size))
+        answer.set(happens_before_by_lane(launch, epoch, start, size))
     return answer.get()
 
 
-def is_same_act(epoch: Record, mine: Record | CurrentAccess) -> Value:
-    return (
-        (epoch.op == mine.op)
-        & (epoch.time == mine.time)
-        & (epoch.agent == mine.agent)
-        & (epoch.cluster == mine.cluster)
-    )
+def is_same_execution(epoch: Record, mine: Record | CurrentAccess) -> Value:
+    is_same_agent = (epoch.agent == mine.agent) & (epoch.cluster == mine.cluster)
+    return is_same_agent & (epoch.op == mine.op) & (epoch.time == mine.time)
 
 
 def distance_to(launch: Record, epoch: Record) -> Value:
     mine = launch.part("epoch")
     first, second = ((each.traits >> ISSUER_AT) // launch.block_warps for each in (epoch, mine))
-    return select(
-        epoch.cluster != mine.cluster, Scope.GPU, select(first == second, constant(Scope.BLOCK, U32), Scope.CLUSTER)
-    )
+    within_cluster = select(first == second, constant(Scope.BLOCK, U32), Scope.CLUSTER)
+    return select(epoch.cluster != mine.cluster, Scope.GPU, within_cluster)
 
 
 def _report(launch: Record, problem: Value | Problem, epoch: Record) -> Value:
-    lanes = launch.race_lane, launch.race_other_lane
     address = launch.race_address + launch.window
-    return add_violation(launch, problem, launch.at("epoch"), lanes[0], epoch, lanes[1], address)
+    return add_violation(launch, problem, launch.at("epoch"), launch.race_lane, epoch, launch.race_other_lane, address)
 
 
-def _crossing(launch: Record, op: Value, earlier_op: Value) -> tuple[Record, Value]:
+def _proxy_miss(launch: Record, op: Value, earlier_op: Value) -> tuple[Record, Value]:
     """The slot of a pair of ops, and their key, which is never 0."""
     ops = (op + 1).to(U64) << 32 | earlier_op.to(U64)
-    return element(Crossing, launch.crossings, (ops * GOLDEN_RATIO >> 48) % CROSSINGS), ops
+    return element(ProxyMiss, launch.proxy_misses, (ops * GOLDEN_RATIO >> 48) % PROXY_MISSES), ops
 
 
 @routine(LaunchState, Epoch, U64, U64)
@@ -178,21 +181,19 @@ def _check_proxies(launch: Record, epoch: Record, start: Value, size: Value) -> 
         is_stale_read = has(epoch, Trait.WRITES) & (epoch.agent < launch.warps)
         is_stale_read &= ~has(launch.part("epoch"), Trait.WRITES) | has(launch.part("epoch"), Trait.ATOMIC)
         problem = select(is_stale_read, constant(Problem.NO_PROXY_FENCE, U32), Problem.USUAL_PROXY_CROSSING)
-        violation, (crossing, ops) = (
-            _report(launch, problem, epoch),
-            _crossing(launch, launch.part("epoch").op, epoch.op),
-        )
+        violation = _report(launch, problem, epoch)
+        miss, ops = _proxy_miss(launch, launch.part("epoch").op, epoch.op)
         with when((violation != 0) & (launch.window != 0)):
-            crossing.ops, crossing.violation = ops, violation
+            miss.ops, miss.violation = ops, violation
 
 
 def check_shared_proxies(mine: CurrentAccess, epoch: Record, start: Value, size: Value | int) -> None:
     """As `_check_proxies`. Triton leaves the fence out for every tile, so a known pair of ops is only counted."""
     launch = mine.launch
     known = known_lanes(launch, layer(launch, mine.view, Layer.PROXIED_SHARED), epoch.agent, epoch.time)
-    crossing, ops = _crossing(launch, mine.op, epoch.op)
-    with when((known == 0) & (crossing.ops == ops), likely=True):
-        Record(Violation, crossing.violation).count += 1
+    miss, ops = _proxy_miss(launch, mine.op, epoch.op)
+    with when((known == 0) & (miss.ops == ops), likely=True):
+        Record(Violation, miss.violation).count += 1
     with otherwise(), when(known != -1):
         launch.part("epoch").lanes = mine.lanes
         _check_proxies(launch, epoch, start, size)
@@ -216,24 +217,34 @@ def _check_tensor_map(launch: Record, epoch: Record, start: Value) -> None:
         add_violation(launch, Problem.STALE_TENSOR_MAP, launch.at("epoch"), lanes[0], epoch, lanes[1], start)
 
 
-def _differ(first: Value, second: Value, size: Value) -> Value:
-    return external("memcmp", S32, first, second, size) != 0
+def stored_value(launch: Record, lane: Value, index: Value) -> Value:
+    """Where one lane has an element of the current store."""
+    return launch.at("value_homes").load(PTR, index) + lane * launch.at("value_strides").load(U32, index)
+
+
+@routine(LaunchState, U32, returns=BOOL)
+def store_one_value(launch: Record, lanes: Value) -> Value:
+    """Whether these lanes of the current store agree. So do those of a write whose values are not known."""
+    differences = Variable(constant(0, U32))
+    with loop(launch.value_count) as index:
+        first = stored_value(launch, trailing_zeros(lanes), index).load(_ELEMENT)
+        with each_bit(lanes & lanes - 1) as lane:
+            own = stored_value(launch, lane, index).load(_ELEMENT)
+            differences.set(differences.get() | to_mask(own != first).to(U32))
+    return differences.get() & (1 << launch.value_bytes) - 1 == 0
 
 
 def _note_write_conflict(launch: Record, epoch: Record, start: Value, size: Value) -> None:
     """Two writes. Lanes of one store are compared at once; otherwise memory tells, when the instruction is over."""
     mine, lane = launch.part("epoch"), launch.race_lane
-    with when(is_same_act(epoch, mine) & (launch.lanes != 0)):
-        twins = to_mask(launch.addresses == launch.at("addresses").load(U64, lane)) & launch.lanes & ~(1 << lane)
-        with when(twins != 0):
-            lower = twins & (1 << lane) - 1  # lanes that know different things are not taken in their order
-            launch.race_other_lane = LANES - 1 - leading_zeros(select(lower != 0, lower, twins))
-            values = [launch.at("values") + each * launch.size for each in (lane, launch.race_other_lane)]
-            problem = Variable(constant(Problem.SAME_VALUE, U32))
-            with when(launch.has_values != 0), when(_differ(values[0], values[1], launch.size.to(U64))):
-                problem.set(Problem.RACE)
-            _report(launch, problem.get(), epoch)
-            leave(_YES)
+    with when(is_same_execution(epoch, mine) & (launch.lanes != 0)):
+        peers = to_mask(launch.addresses == launch.at("addresses").load(U64, lane)) & launch.lanes & ~(1 << lane)
+        with when(peers != 0):
+            lower = peers & (1 << lane) - 1  # lanes that know different things are not taken in their order
+            launch.race_other_lane = LANES - 1 - leading_zeros(select(lower != 0, lower, peers))
+            agree = store_one_value(launch, 1 << lane | 1 << launch.race_other_lane)
+            _report(launch, select(agree, constant(Problem.SAME_VALUE, U32), Problem.RACE), epoch)
+            leave(TRUE)
     with when(launch.conflict_count == launch.conflict_room, likely=False):
         room = 2 * launch.conflict_room + _FIRST_CONFLICTS
         grown = external("realloc", PTR, launch.write_conflicts, room.to(U64) * sizeof(WriteConflict))
@@ -255,17 +266,9 @@ def _note_write_conflict(launch: Record, epoch: Record, start: Value, size: Valu
 def compare_written_values(launch: Record) -> None:
     with loop(launch.conflict_count) as index:
         conflict = element(WriteConflict, launch.write_conflicts, index)
-        changed = _differ(conflict.at("before"), conflict.host, conflict.size)
-        problem = select(changed, constant(Problem.RACE, U32), Problem.SAME_VALUE)
-        add_violation(
-            launch,
-            problem,
-            conflict.at("own"),
-            conflict.lane,
-            conflict.at("other"),
-            conflict.other_lane,
-            conflict.address,
-        )
+        changed = external("memcmp", S32, conflict.at("before"), conflict.host, conflict.size) != 0
+        problem, own = select(changed, constant(Problem.RACE, U32), Problem.SAME_VALUE), conflict.at("own")
+        add_violation(launch, problem, own, conflict.lane, conflict.at("other"), conflict.other_lane, conflict.address)
     launch.conflict_count = 0
 
 
@@ -275,7 +278,7 @@ def warp_bit(epoch: Record) -> Value:
 
 def _follows_a_repeat(launch: Record, history: Record, start: Value) -> Value:
     """Whether a read is ordered after at least one of several writes of the same value."""
-    mine, found, forgotten = launch.part("epoch"), Variable(_NO), Variable(history.repeaters)
+    mine, found, forgotten = launch.part("epoch"), Variable(FALSE), Variable(history.repeaters)
     readers = Variable(lanes_at(mine, start))  # that have not written it themselves
     with loop(3) as index:
         epoch = element(Epoch, history.pointer, index)
@@ -288,7 +291,7 @@ def _follows_a_repeat(launch: Record, history: Record, start: Value) -> Value:
     return found.get() | (readers.get() == 0) | (forgotten.get() & warp_bit(mine) != 0)
 
 
-def _judge_volatile(launch: Record, epoch: Record) -> None:
+def _classify_volatile(launch: Record, epoch: Record) -> None:
     """Volatile data needs no fence after its flag is read, since it is never cached, but it needs the one before."""
     mine, seen = launch.part("epoch"), constant(0, U32)
     for index in (Layer.OBSERVED_CLUSTER, Layer.OBSERVED_GPU):
@@ -327,12 +330,12 @@ def _may_store_one_value(launch: Record, epoch: Record, mine: Record) -> Value:
     return _both(epoch, mine, Trait.WRITES) & are_alike & ~(is_update | stands_for_a_load)
 
 
-def _judge_mbarrier(launch: Record, epoch: Record, mine: Record) -> None:
+def _classify_mbarrier(launch: Record, epoch: Record, mine: Record) -> None:
     """Leaves the routine if two uses of one mbarrier make a milder problem than a race."""
     repeats = _both(epoch, mine, Trait.WRITES) & (has(epoch, Trait.REPLACES) == has(mine, Trait.REPLACES))
     invalidates, waits = (has(epoch, trait) | has(mine, trait) for trait in (Trait.REPLACES, Trait.OBSERVES))
     # The initialisation came before a relaxed cluster barrier, but after the fence that should have released it.
-    missed_its_fence, arrivals = Variable(_NO), launch.cluster_arrivals
+    missed_its_fence, arrivals = Variable(FALSE), launch.cluster_arrivals
     with when(has(epoch, Trait.WRITES) & (launch.fences_mbarriers != 0) & (arrivals != 0)):
         missed_its_fence.set(known_lanes(launch, arrivals, epoch.agent, epoch.time) != 0)
     for condition, problem in [
@@ -342,34 +345,36 @@ def _judge_mbarrier(launch: Record, epoch: Record, mine: Record) -> None:
     ]:
         with when(condition):
             _report(launch, problem, epoch)
-            leave(_NO)
+            leave(FALSE)
 
 
 @routine(LaunchState, AccessHistory, Epoch, U64, U64, returns=BOOL)
-def _judge(launch: Record, history: Record, epoch: Record, start: Value, size: Value) -> Value:
+def _classify(launch: Record, history: Record, epoch: Record, start: Value, size: Value) -> Value:
     """Two unordered accesses, of which at least one writes. Gives whether the later may only repeat the earlier."""
     mine = launch.part("epoch")
     with when(_are_morally_strong(launch, epoch, mine)):
         with when(_both(epoch, mine, Trait.VOLATILE_DATA) & ~_both(epoch, mine, Trait.WRITES)):
-            _judge_volatile(launch, epoch)
-        leave(_NO)
+            _classify_volatile(launch, epoch)
+        leave(FALSE)
     with when(_may_store_one_value(launch, epoch, mine)):
         _note_write_conflict(launch, epoch, start, size)
-        leave(_YES)
+        leave(TRUE)
     with when(_both(epoch, mine, Trait.MBARRIER)):
-        _judge_mbarrier(launch, epoch, mine)
+        _classify_mbarrier(launch, epoch, mine)
     reads_a_repeat = has(epoch, Trait.REPEATED) & ~has(mine, Trait.WRITES)
     with when(reads_a_repeat), when(_follows_a_repeat(launch, history, start)):
-        leave(_NO)
+        leave(FALSE)
     _report(launch, select(_is_unissued(launch, epoch), constant(Problem.UNORDERED_ISSUE, U32), Problem.RACE), epoch)
-    return _NO
+    return FALSE
 
 
-def examine(launch: Record, history: Record, epoch: Record, start: Value, size: Value, conflicts: Value) -> list[Value]:
+def check_pair(
+    launch: Record, history: Record, epoch: Record, start: Value, size: Value, conflicts: Value
+) -> list[Value]:
     """Whether an earlier access is ordered before the current one, and whether that one may only repeat it."""
-    ordered, repeats = precedes(launch, epoch, start, size, conflicts), Variable(_NO)
+    ordered, repeats = happens_before(launch, epoch, start, size, conflicts), Variable(FALSE)
     with when(conflicts & ~ordered, likely=False):
-        repeats.set(_judge(launch, history, epoch, start, size))
+        repeats.set(_classify(launch, history, epoch, start, size))
     is_async = has(launch.part("epoch"), Trait.ASYNC_PROXY) & conflicts & ordered
     with when(is_async, likely=False), when((epoch.time != 0) & ~has(epoch, Trait.ASYNC_PROXY | Trait.MBARRIER)):
         _check_proxies(launch, epoch, start, size)

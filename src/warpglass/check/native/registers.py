@@ -2,6 +2,10 @@
 
 An op is looked at only if it names a *tracked* register: one that can be such from the start, or that has held an
 undefined value in any warp.
+
+An undefined operand of a Tensor Core spoils its row or its column of the product, and no more, so padding is free. In a
+fragment, lanes 4g to 4g + 3 hold row g or g + 8 of A and D, and column g of B. Lane 4g + q has D's columns 2q and
+2q + 1 of each eight.
 """
 
 from __future__ import annotations
@@ -10,8 +14,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import sizeof
 
-from warpglass.check.native import definedness, fragments
-from warpglass.check.native.definedness import TIME_BITS, UNWRITTEN, is_undefined, undefine, write_element
+from warpglass.check.native import definedness
+from warpglass.check.native.definedness import TIME_BITS, UNWRITTEN, WORDS, has_shadow, is_undefined, undefine
 from warpglass.check.native.problems import Problem
 from warpglass.check.native.shadow_memory import shared_words
 from warpglass.check.native.state import (
@@ -24,15 +28,15 @@ from warpglass.check.native.state import (
     Rule,
     WarpContext,
 )
-from warpglass.check.native.support import add_violation, element, info_of, new_epoch, routine
-from warpglass.check.native.vector_clocks import each_lane_group, layer, learn
-from warpglass.codegen.flow import Variable, each_bit, leave, loop, otherwise, scratch, when
-from warpglass.codegen.ops import copy_bytes, maximum, reduce, select, to_mask, trailing_zeros
+from warpglass.check.native.support import add_violation, element, info_of, leave_if, new_epoch, routine
+from warpglass.check.native.vector_clocks import advance, each_lane_group, layer
+from warpglass.codegen.flow import Variable, each_bit, leave, loop, otherwise, when
+from warpglass.codegen.ops import any_lane, copy_bytes, maximum, select, to_mask, trailing_zeros
 from warpglass.codegen.record import Record
 from warpglass.codegen.routine import call
 from warpglass.codegen.types import PTR, U8, U32, U64
-from warpglass.codegen.value import Value, constant
-from warpglass.isa.machine import ALL_LANES, LANES
+from warpglass.codegen.value import Value, constant, vector
+from warpglass.isa.machine import ALL_LANES, LANES, lane_ids
 from warpglass.isa.matrix.layouts import QUAD, ROWS
 
 _LISTS = ("guard", "addresses", "sources", "results")
@@ -59,11 +63,8 @@ class Operands:
             yield self.shadow(name, index)
 
     def report(self, problem: Problem, lanes: Value, other: Value, address: Value | int = 0) -> None:
-        own, earlier, lane = (
-            new_epoch(self.here, self.place, 0),
-            new_epoch(self.here, other - 1, 0),
-            trailing_zeros(lanes),
-        )
+        own, earlier = new_epoch(self.here, self.place, 0), new_epoch(self.here, other - 1, 0)
+        lane = trailing_zeros(lanes)
         add_violation(self.here.launch, problem, own, lane, select(other == 0, 0, earlier.pointer), lane, address)
 
     def use(self, problem: Problem, shadow: Record, lanes: Value) -> None:
@@ -73,9 +74,9 @@ class Operands:
     def check_flight(self, problem: Problem, shadow: Record, lanes: Value) -> None:
         """A wgmma only reads its A operand, so others may too."""
         is_owned = shadow.in_flight > self.here.warp.wgmma_done
-        with when(
-            is_owned if problem is Problem.WRITTEN_IN_FLIGHT else is_owned & (shadow.accumulates != 0), likely=False
-        ):
+        if problem is Problem.READ_IN_FLIGHT:
+            is_owned &= shadow.accumulates != 0
+        with when(is_owned, likely=False):
             self.report(problem, lanes, shadow.issuer)
 
 
@@ -105,8 +106,7 @@ def result_count(here: WarpContext, place: Value) -> Value:
 @routine(WarpContext, U32, U32, U32, U64, U32)
 def poison(here: WarpContext, place: Value, index: Value, lanes: Value, address: Value, cause: Value) -> None:
     """An op has put no defined value in these lanes of one of its results. The op at `cause` is to blame."""
-    source = Record(RegisterShadow, scratch(sizeof(RegisterShadow)))
-    source.origin, source.address, source.computed = cause + 1, address, 0
+    source = definedness.read_at(cause, address, 0)
     assign(here, Operands(here, place).shadow("results", index), lanes, lanes, source, 0)
 
 
@@ -117,9 +117,8 @@ def poison_from_memory(
     """An op has read undefined bytes, whose shadow is `word`. If they were stored there, their origin is to blame."""
     stored, operands = here.cluster.part("stored"), Operands(here, place)
     with when((word != UNWRITTEN) & (stored.origin != 0)):
-        assign(
-            here, operands.shadow("results", index), lanes, lanes, stored, (operands.info.rule == Rule.WGMMA).to(U32)
-        )
+        is_computed = (operands.info.rule == Rule.WGMMA).to(U32)
+        assign(here, operands.shadow("results", index), lanes, lanes, stored, is_computed)
     with otherwise():
         poison(here, place, index, lanes, address, place)
 
@@ -135,6 +134,14 @@ def _copy(operands: Operands, lanes: Value) -> None:
         copy_bytes(result.pointer + start, source.pointer + start, sizeof(RegisterShadow) - start)
 
 
+def result_lanes(index: Value, rows: Value, columns: Value, is_packed: Value) -> Value:
+    """The lanes of D's register `index` that are in any of these rows, of 16, or columns, of its 8."""
+    own_rows = rows >> ROWS * select(is_packed, index % 2, index // 2 % 2)
+    own_columns = columns >> lane_ids() % QUAD * 2
+    in_column = select(is_packed, own_columns & own_columns >> 1, own_columns >> index % 2)
+    return to_mask((own_rows >> lane_ids() // QUAD | in_column) & 1 != 0)
+
+
 def _multiply(operands: Operands) -> None:
     """An mma of 16 rows and 8 columns, whose sources are A, B and as many accumulators as it has results."""
     info, origin = operands.info, Variable(operands.here.warp.shadows)
@@ -145,30 +152,29 @@ def _multiply(operands: Operands) -> None:
         with when(is_sum):
             sums.set(sums.get() & shadow.undefined)
         with when(shadow.undefined != 0):
-            groups = select(is_sum, 0, fragments.groups_of(shadow.undefined))
+            quads = to_mask(shadow.undefined >> vector(range(0, LANES, QUAD), U32) & 15 != 0).to(U32)
+            groups = select(is_sum, 0, quads)
             rows.set(rows.get() | select(index < info.a_registers, groups << index % 2 * ROWS, 0))
             columns.set(columns.get() | select(index < info.a_registers, 0, groups))
             origin.set(shadow.pointer)
     with loop(info.results) as index:
-        undefined = sums.get() | fragments.result_lanes(index, rows.get(), columns.get(), info.results == 2)
+        undefined = sums.get() | result_lanes(index, rows.get(), columns.get(), info.results == 2)
         result = operands.shadow("results", index)
         result.written_at, result.writer = operands.here.cluster.now, operands.place + 1
         assign(operands.here, result, constant(ALL_LANES, U32), undefined, Record(RegisterShadow, origin.get()), 1)
 
 
 @routine(WarpContext, U32, U32, U32, PTR)
-def follow(here: WarpContext, place: Value, entered: Value, lanes: Value, hints: Value) -> None:
+def propagate(here: WarpContext, place: Value, entered: Value, lanes: Value, hints: Value) -> None:
     """Before an op runs. `hints` has a choice's two masks, or the lane that each lane of a shuffle reads."""
     operands = Operands(here, place)
     info, rule = operands.info, operands.info.rule
     with operands.each("guard") as shadow:
         operands.use(Problem.UNDEFINED_BRANCH, shadow, entered)
-    with when(lanes == 0):
-        leave()
+    leave_if(lanes == 0)
     with operands.each("addresses") as shadow:
         operands.use(Problem.UNDEFINED_ADDRESS, shadow, lanes)
-    with when(rule == Rule.WGMMA):
-        leave()
+    leave_if(rule == Rule.WGMMA)
     with when(rule == Rule.COPY):
         _copy(operands, lanes)
         leave()
@@ -201,7 +207,7 @@ def _use_tensor_load(here: WarpContext, shadow: Record) -> None:
     launch = here.launch
     with each_lane_group(here, constant(ALL_LANES, U32)) as (view, _):
         for clock in (view, layer(launch, view, Layer.RELEASED_CLUSTER)):
-            learn(launch, clock, here.agent(AgentKind.TENSOR_LOADS), 1, shadow.loaded_at)
+            advance(launch, clock, here.agent(AgentKind.TENSOR_LOADS), 1, shadow.loaded_at)
     shadow.loaded_at = 0
 
 
@@ -235,20 +241,19 @@ def _lane_words(here: WarpContext, lane: Value, address: Value, space: str) -> V
     return shared_words(here, address)
 
 
-@routine(WarpContext, U32, U32)
-def load(here: WarpContext, place: Value, lanes: Value, *, space: str, count: int, size: int) -> None:
+@routine(WarpContext, U32, U32, U32, U32)
+def load(here: WarpContext, place: Value, lanes: Value, count: Value, size: Value, *, space: str) -> None:
     """From the current addresses, `count` elements of `size` bytes."""
-    addresses = here.launch.at("addresses")
-    flags = Variable(constant(0, U32.times(max(count * size // U32.size, 1))))
+    addresses, flags = here.launch.at("addresses"), Variable(constant(0, WORDS))
     with each_bit(lanes) as lane:
-        flags.set(flags.get() | _lane_words(here, lane, addresses.load(U64, lane), space).load(flags.type))
-    with when(reduce("or", flags.get()) > TIME_BITS, likely=False), loop(count) as index:
-        undefined, offset = Variable(_NONE), index.to(U64) * size
+        flags.set(flags.get() | _lane_words(here, lane, addresses.load(U64, lane), space).load(WORDS))
+    is_suspect = any_lane(definedness.own_words(count * size) & (flags.get() > TIME_BITS))
+    with when(is_suspect | (count * size > WORDS.size), likely=False), loop(count) as index:
+        undefined, offset = Variable(_NONE), (index * size).to(U64)
         with each_bit(lanes) as lane:
             address = addresses.load(U64, lane) + offset
-            undefined.set(
-                undefined.get() | is_undefined(_lane_words(here, lane, address, space), address, size).to(U32) << lane
-            )
+            words = _lane_words(here, lane, address, space)
+            undefined.set(undefined.get() | is_undefined(words, address, size).to(U32) << lane)
         with when(undefined.get() != 0, likely=False):
             lane = trailing_zeros(undefined.get())
             first = addresses.load(U64, lane) + offset
@@ -259,11 +264,20 @@ def load(here: WarpContext, place: Value, lanes: Value, *, space: str, count: in
 @routine(WarpContext, U32, U32)
 def load_matrices(here: WarpContext, place: Value, givers: Value, *, transposed: bool) -> None:
     """From the rows at the current addresses."""
-    with when(fragments.has_undefined_bytes(here, givers), likely=False), loop(result_count(here, place)) as index:
-        lanes = fragments.loaded_lanes(here, index, transposed)
+    addresses, flags = here.launch.at("addresses"), Variable(constant(0, WORDS))
+    with each_bit(givers) as lane:
+        flags.set(flags.get() | shared_words(here, addresses.load(U64, lane)).load(WORDS))
+    with when(any_lane(flags.get() > TIME_BITS), likely=False), loop(result_count(here, place)) as index:
+        words = Variable(_NONE)
+        with loop(ROWS) as row:
+            words.set(
+                words.get() | definedness.undefined_words(here, addresses.load(U64, index * ROWS + row)) << row * QUAD
+            )
+        pairs = words.get() >> lane_ids() % QUAD * 2 * QUAD + lane_ids() // ROWS
+        lanes = to_mask(pairs & pairs >> QUAD & 1 != 0) if transposed else words.get()
         with when(lanes != 0):
             row = index * ROWS + (trailing_zeros(lanes) % QUAD * 2 if transposed else trailing_zeros(lanes) // QUAD)
-            address = here.launch.at("addresses").load(U64, row)
+            address = addresses.load(U64, row)
             word = shared_words(here, address).load(U32, QUAD - 1)
             poison_from_memory(here, place, index, lanes, address + WINDOWS["shared"], word)
 
@@ -282,10 +296,10 @@ def store_matrices(here: WarpContext, place: Value, *, transposed: bool) -> None
             copy_bytes(here.cluster.at("stored"), shadow.pointer, sizeof(RegisterShadow))
 
 
-@routine(WarpContext, U32, U32, U64)
+@routine(WarpContext, U32, U32, U32)
 def load_global(here: WarpContext, place: Value, lanes: Value, size: Value) -> None:
     """From the current addresses, one element of `size` bytes for each result."""
-    here.launch.has_read_undefined = 0
+    here.launch.has_read_undefined, size = 0, size.to(U64)
     with loop(result_count(here, place)) as index, each_bit(lanes) as lane:
         address = here.launch.at("addresses").load(U64, lane) + index.to(U64) * size
         state = definedness.state_at(here, address, size)
@@ -294,28 +308,28 @@ def load_global(here: WarpContext, place: Value, lanes: Value, size: Value) -> N
             assign(here, Operands(here, place).shadow("results", index), 1 << lane, 1 << lane, source, 0)
 
 
-@routine(WarpContext, U32, U32, U64, U64)
+@routine(WarpContext, U32, U32, U32, U32)
 def store(here: WarpContext, place: Value, lanes: Value, step: Value, size: Value, *, space: str) -> None:
     """To the current addresses, which are valid, `size` bytes for each source, each a `step` after the last."""
     operands, addresses = Operands(here, place), here.launch.at("addresses")
     with loop(operands.info.sources) as index:
         shadow = operands.shadow("sources", index)
         with each_bit(shadow.undefined & lanes) as lane:
-            address = addresses.load(U64, lane) + index.to(U64) * step
-            undefine(_lane_words(here, lane, address, space), address, size)
+            address = addresses.load(U64, lane) + (index * step).to(U64)
+            undefine(_lane_words(here, lane, address, space), address, size.to(U64))
             copy_bytes(here.cluster.at("stored"), shadow.pointer, sizeof(RegisterShadow))
 
 
-@routine(WarpContext, U32, U64)
+@routine(WarpContext, U32, U32)
 def define_local(here: WarpContext, lanes: Value, size: Value) -> None:
     """At the current addresses."""
     with each_bit(lanes) as lane:
         address = here.launch.at("addresses").load(U64, lane)
-        with when(address + size <= here.launch.local_bytes.to(U64)):
-            write_element(_lane_words(here, lane, address, "local"), address, size.to(U32), _NONE, _NONE)
+        with when(address + size.to(U64) <= here.launch.local_bytes.to(U64)):
+            definedness.write_element(_lane_words(here, lane, address, "local"), address, size, _NONE, _NONE)
 
 
-@routine(WarpContext, U32, U32, U64)
+@routine(WarpContext, U32, U32, U32)
 def output(here: WarpContext, place: Value, lanes: Value, size: Value, *, updates: bool) -> None:
     """The sources go to `size` bytes of global memory at the current addresses, if `size` is not 0.
 
@@ -327,14 +341,11 @@ def output(here: WarpContext, place: Value, lanes: Value, size: Value, *, update
         every.set(every.get() & shadow.undefined)
     with loop(operands.info.sources) as index:
         shadow, lost = operands.shadow("sources", index), Variable(lanes)
-        with (
-            when((shadow.undefined & lanes != 0) & (size != 0)),
-            when(definedness.is_followed(here, shadow.address)),
-            each_bit(shadow.undefined & lanes) as lane,
-        ):
-            part = size if updates else size // operands.info.sources.to(U64)
+        is_storable = (shadow.undefined & lanes != 0) & (size != 0)
+        with when(is_storable), when(has_shadow(here, shadow.address)), each_bit(shadow.undefined & lanes) as lane:
+            part = (size if updates else size // operands.info.sources).to(U64)
             address = here.launch.at("addresses").load(U64, lane) + (0 if updates else index.to(U64) * part)
-            with when(definedness.is_followed(here, address)):
+            with when(has_shadow(here, address)):
                 source = definedness.read_at(shadow.origin - 1, shadow.address, shadow.computed | int(updates))
                 definedness.poison_global(here, place, address, part, source)
                 lost.set(lost.get() & ~(1 << lane))

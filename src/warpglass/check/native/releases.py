@@ -4,39 +4,37 @@ from __future__ import annotations
 
 from warpglass.check.native.shadow_memory import sync_object_at
 from warpglass.check.native.state import GROUPS, AgentKind, Exemption, Layer, SyncObject, VectorClock, WarpContext
-from warpglass.check.native.support import routine
+from warpglass.check.native.support import FALSE, NULL, leave_if, routine
 from warpglass.check.native.vector_clocks import (
+    advance,
+    advance_own,
     each_carried_layer,
     each_own_view,
     join,
     join_tree,
     layer,
     leaf_of,
-    learn,
-    learn_own,
     merge,
     publish,
     snapshot,
     widened,
 )
-from warpglass.codegen.flow import Variable, each_bit, leave, loop, when
+from warpglass.codegen.flow import Variable, each_bit, loop, when
 from warpglass.codegen.ops import from_mask, maximum, minimum, select
 from warpglass.codegen.record import Record
-from warpglass.codegen.types import BOOL, PTR, U32, U64
+from warpglass.codegen.types import PTR, U32, U64
 from warpglass.codegen.value import Value, constant
 from warpglass.engine.native.journal import QUEUES
 from warpglass.isa.machine import LANES, WARPGROUP_WARPS
 
-_MAKE, _FIND = constant(1, BOOL), constant(0, BOOL)
 
-
-def _cover(here: WarpContext, lanes: Value, layers: list[Layer]) -> None:
+def _capture(here: WarpContext, lanes: Value, layers: list[Layer]) -> None:
     """Add what these lanes know and have done to some layers of their views."""
     launch, now = here.launch, here.tick()
     with each_own_view(here, lanes) as view:
         for index in layers:
             join(launch, layer(launch, view, index), view)
-            learn_own(here, layer(launch, view, index), widened(here, lanes), now)
+            advance_own(here, layer(launch, view, index), widened(here, lanes), now)
 
 
 @routine(WarpContext, U32)
@@ -46,13 +44,13 @@ def fence(here: WarpContext, lanes: Value, *, acquires: bool, releases: bool, fa
             for index in [Layer.OBSERVED_CLUSTER, Layer.OBSERVED_GPU][: 1 + far]:
                 join(here.launch, view, layer(here.launch, view, index))
     if releases:
-        _cover(here, lanes, [Layer.RELEASED_GPU if far else Layer.RELEASED_CLUSTER])
+        _capture(here, lanes, [Layer.RELEASED_GPU if far else Layer.RELEASED_CLUSTER])
 
 
 @routine(WarpContext, U32)
 def fence_proxy(here: WarpContext, lanes: Value, *, space: str) -> None:
     layers = {"shared": [Layer.PROXIED_SHARED], "global": [Layer.PROXIED_GLOBAL]}
-    _cover(here, lanes, layers.get(space, [Layer.PROXIED_SHARED, Layer.PROXIED_GLOBAL]))
+    _capture(here, lanes, layers.get(space, [Layer.PROXIED_SHARED, Layer.PROXIED_GLOBAL]))
 
 
 def _block(here: WarpContext) -> Value:
@@ -64,8 +62,8 @@ def _released(here: WarpContext, lanes: Value, releases: bool) -> list[Value]:
     launch, cluster = here.launch.pointer, here.cluster.index
     if releases:
         view = snapshot(here, lanes)
-        return [constant(0, PTR), publish(launch, view, view, cluster)]
-    trees = [Variable(constant(0, PTR)) for _ in range(2)]
+        return [NULL, publish(launch, view, view, cluster)]
+    trees = [Variable(NULL) for _ in range(2)]
     with loop(here.warp.lane_groups) as index, when(here.warp.at("group_lanes").load(U32, index) & lanes != 0):
         view = here.warp.at("group_views").load(PTR, index)
         for tree, part in zip(trees, (Layer.RELEASED_CLUSTER, Layer.RELEASED_GPU), strict=True):
@@ -81,8 +79,7 @@ def write_strongly(here: WarpContext, lanes: Value, window: Value, *, releases: 
     near, wide = _released(here, lanes, releases)
     has_news = (near != 0) | (wide != 0)
     if updates:
-        with when(~has_news):
-            leave()
+        leave_if(~has_news)
     with each_bit(lanes) as lane:
         sync = Record(SyncObject, sync_object_at(here, launch.at("addresses").load(U64, lane) + window, has_news))
         with when(sync.pointer != 0):
@@ -98,7 +95,7 @@ def write_strongly(here: WarpContext, lanes: Value, window: Value, *, releases: 
                 sync.near, sync.near_cluster = merge(launch, kept, narrow), here.cluster.index
 
 
-def _take(here: WarpContext, view: Value, tree: Value, index: Layer, foreign: Layer | None) -> None:
+def _acquire(here: WarpContext, view: Value, tree: Value, index: Layer, foreign: Layer | None) -> None:
     """What a tree tells of this cluster goes to one layer, and what it tells of others may go to another."""
     launch = here.launch
     leaf = leaf_of(launch, tree, here.cluster.index)
@@ -112,15 +109,15 @@ def _take(here: WarpContext, view: Value, tree: Value, index: Layer, foreign: La
 def read_strongly(here: WarpContext, lanes: Value, window: Value, *, acquires: bool, far: bool) -> None:
     """At the current addresses. The lanes of one instruction acquire together."""
     near, wide = (Layer.KNOWN, Layer.KNOWN) if acquires else (Layer.OBSERVED_CLUSTER, Layer.OBSERVED_GPU)
-    last = Variable(constant(0, PTR))
+    last = Variable(NULL)
     with each_bit(lanes) as lane:
-        sync = Record(SyncObject, sync_object_at(here, here.launch.at("addresses").load(U64, lane) + window, _FIND))
+        sync = Record(SyncObject, sync_object_at(here, here.launch.at("addresses").load(U64, lane) + window, FALSE))
         with when((sync.pointer != 0) & (sync.pointer != last.get())), each_own_view(here, lanes) as view:
             is_for_block = (sync.near_block == 0) | (sync.near_block == _block(here))
             with when((sync.near != 0) & (sync.near_cluster == here.cluster.index) & is_for_block):
-                _take(here, view, sync.near, near, near)
+                _acquire(here, view, sync.near, near, near)
             with when(sync.far != 0):
-                _take(here, view, sync.far, near, wide if far else None)
+                _acquire(here, view, sync.far, near, wide if far else None)
         last.set(sync.pointer)
 
 
@@ -130,16 +127,14 @@ def place_in_warpgroup(here: WarpContext) -> Value:
 
 def warpgroup_agent(here: WarpContext) -> Value:
     """The warps that wait as one share an agent for their wgmma."""
-    return here.agent(AgentKind.WGMMA) - select(
-        here.grants(Exemption.WARPGROUP_WAITS_AS_ONE), place_in_warpgroup(here), 0
-    )
+    is_shared = here.grants(Exemption.WARPGROUP_WAITS_AS_ONE)
+    return here.agent(AgentKind.WGMMA) - select(is_shared, place_in_warpgroup(here), 0)
 
 
 def _groups(here: WarpContext, queue: str) -> tuple[Value, Value]:
-    index = QUEUES.index(queue)
-    return here.warp.at("commits") + index * LANES * U32.size, here.warp.at(
-        "commit_times"
-    ) + index * GROUPS * LANES * U32.size
+    """A queue's count of commits for each lane, and their times."""
+    offset = QUEUES.index(queue) * LANES * U32.size
+    return here.warp.at("commits") + offset, here.warp.at("commit_times") + offset * GROUPS
 
 
 @routine(WarpContext, U32)
@@ -168,10 +163,8 @@ def drain(here: WarpContext, lanes: Value, keep: Value, *, queue: str, reads_onl
         here.warp.wgmma_done = maximum(here.warp.wgmma_done, done.get())
         agents = [warpgroup_agent(here)]
     else:
-        agents = [
-            here.agent(agent_kind) for agent_kind in [AgentKind.BULK_READS, AgentKind.BULK_WRITES][: 2 - reads_only]
-        ]
+        agents = [here.agent(AgentKind.BULK_READS), *([] if reads_only else [here.agent(AgentKind.BULK_WRITES)])]
     with each_own_view(here, lanes) as view:
         for agent in agents:
             for index in (Layer.KNOWN, Layer.RELEASED_CLUSTER):  # finished work needs no fence before a relaxed arrival
-                learn(launch, layer(launch, view, index), agent, widened(here, lanes), done.get())
+                advance(launch, layer(launch, view, index), agent, widened(here, lanes), done.get())

@@ -1,4 +1,4 @@
-"""RegisterShadow memory. A cell covers a line of 128 bytes, and splits as far as the accesses to it require.
+"""Shadow memory. A cell covers a line of 128 bytes, and splits as far as the accesses to it require.
 
 A line of global memory has two cheaper forms. It is *cut* in two where accesses end within it, as those of a misaligned
 row do, and *listed* while only scattered accesses have touched it. It splits when any other access comes.
@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from ctypes import Structure, c_uint32, sizeof
+from itertools import pairwise
 
-from warpglass.check.native.histories import FastPath, copy_cell, form_of, history_of, inspect
+from warpglass.check.native.histories import FastPath, copy_cell, form_of, history_of, slow_path
 from warpglass.check.native.state import (
     CELL_SIZES,
     ISSUER_AT,
@@ -27,8 +28,8 @@ from warpglass.check.native.state import (
     Trait,
     WarpContext,
 )
-from warpglass.check.native.support import allocate, element, routine
-from warpglass.codegen.flow import Exit, Variable, each_bit, forever, leave, loop, otherwise, region, scratch, when
+from warpglass.check.native.support import FALSE, NULL, TRUE, allocate, element, leave_if, routine
+from warpglass.codegen.flow import Variable, each_bit, forever, leave, loop, otherwise, region, scratch, when
 from warpglass.codegen.ops import compare_exchange, copy_bytes, maximum, minimum, popcount, select
 from warpglass.codegen.record import Record
 from warpglass.codegen.routine import call
@@ -47,12 +48,11 @@ class Entry(Structure):
 
 
 @routine(WarpContext, U64, returns=PTR)
-def region_of(here: WarpContext, address: Value) -> Value:
-    """Null if there is none. The host makes each region when it is first touched."""
+def _find_region(here: WarpContext, address: Value) -> Value:
+    """The host makes each region when it is first touched."""
     launch = here.launch
     recent = Record(Region, launch.region)
-    with when((address >= recent.start) & (address < recent.end), likely=True):
-        leave(recent.pointer)
+    leave_if((address >= recent.start) & (address < recent.end), recent.pointer, likely=True)
     low, high = Variable(constant(0, U32)), Variable(launch.region_count)
     with forever() as end:
         end.leave_if(low.get() >= high.get())
@@ -65,7 +65,12 @@ def region_of(here: WarpContext, address: Value) -> Value:
         low.set(select(is_before, low.get(), middle + 1))
         high.set(select(is_before, middle, high.get()))
     call(launch.find_region, address)
-    return select(launch.region == recent.pointer, 0, launch.region)
+    return select(launch.region == recent.pointer, launch.no_region, launch.region)
+
+
+def region_of(here: WarpContext, address: Value) -> Record:
+    """All zeros if there is none."""
+    return Record(Region, _find_region(here, address))
 
 
 def new_slab(launch: Record, arena: Value) -> Value:
@@ -120,13 +125,12 @@ def _save(launch: Record, region: Record, index: Value) -> None:
     copy = allocate(launch, launch.at("arena"), SHADOW_PAGE << (region.values != 0).to(U64), zeroed=False)
     copy_bytes(copy, low.to(PTR), high - low)
     with when(region.values != 0):
-        copy_bytes(
-            copy + SHADOW_PAGE, Record(DefinednessShadow, region.values).states + (low - region.start), high - low
-        )
+        states = Record(DefinednessShadow, region.values).states
+        copy_bytes(copy + SHADOW_PAGE, states + (low - region.start), high - low)
     compare_exchange(region.saved + index * PTR.size, constant(0, U64), copy.to(U64))
 
 
-def line_as_it_is(launch: Record, array: Record, offset: Value, writes: bool = False) -> Record:
+def global_line(launch: Record, array: Record, offset: Value, writes: bool = False) -> Record:
     if writes:
         with when(array.saved != 0), when(array.saved.load(PTR, offset // SHADOW_PAGE) == 0, likely=False):
             _save(launch, array, offset // SHADOW_PAGE)
@@ -136,7 +140,7 @@ def line_as_it_is(launch: Record, array: Record, offset: Value, writes: bool = F
     return element(ShadowCell, slot.load(PTR), offset % SHADOW_PAGE // LINE)
 
 
-def in_usual_form(launch: Record, line: Record) -> Record:
+def as_cells(launch: Record, line: Record) -> Record:
     with when(form_of(line) >= CellForm.LISTED, likely=False):
         _split_line(launch, line)
     return line
@@ -151,13 +155,10 @@ def _split_line(launch: Record, line: Record) -> None:
         next_part = Variable(detail)
         with forever():
             at = next_part.get()
-            size = select(
-                at % CELL_SIZES[1] == 0, constant(CELL_SIZES[1], U32), select(at % 4 == 0, constant(4, U32), 1)
-            )
+            size = select(at % 16 == 0, constant(16, U32), select(at % 4 == 0, constant(4, U32), 1))
             copy_cell(launch, cell_of(launch, line, at, size), element(ShadowCell, parts, 1))
             next_part.set(at + size)
-            with when(at + size == LINE):
-                leave()
+            leave_if(at + size == LINE)
     line.link, line.part("last").traits = 0, 0
     step = select(1 << detail < 4, constant(1, U32), 4)
     with loop(LINE, step=step) as offset, when((entry := element(Entry, parts, offset >> detail)).time != 0):
@@ -167,32 +168,9 @@ def _split_line(launch: Record, line: Record) -> None:
         epoch.traits = entry.traits & -LANES | detail
 
 
-def _inspect(fast_path: FastPath, cell: Record, start: Value, size: Value | int) -> None:
-    with region() as done:
-        with region() as declined:
-            fast_path.take(cell, start, size, declined)
-            done.leave()
-        inspect(fast_path.launch, cell, start, size, mode=fast_path.mode)
-
-
-def _visit(fast_path: FastPath, cell: Record, start: Value, low: Value, high: Value, level: int = 0) -> None:
-    """The part of the access that is in the cell which begins at `start`."""
-    size = CELL_SIZES[level]
-    if size == 1:
-        _inspect(fast_path, cell, start, size)
-        return
-    with when((form_of(cell) != CellForm.SPLIT) & (low <= start) & (high >= start + size)):
-        _inspect(fast_path, cell, start, size)
-    with otherwise():
-        part = CELL_SIZES[level + 1]
-        children = _child(fast_path.launch, cell, level, constant(0, U64)).pointer
-        with loop(minimum(high - start, size), maximum(low, start) - start & -part, part) as offset:
-            _visit(fast_path, element(ShadowCell, children, offset // part), start + offset, low, high, level + 1)
-
-
-def _visit_cut(fast_path: FastPath, line: Record, start: Value, low: Value, high: Value, done: Exit) -> None:
-    """If the access covers either or both of the parts of a line that is cut, or can be."""
-    launch, first, end = fast_path.launch, maximum(low, start) - start, minimum(high - start, LINE)
+@routine(LaunchState, ShadowCell, U64, U64, returns=PTR)
+def _cut_part(launch: Record, line: Record, first: Value, end: Value) -> Value:
+    """The part of a line at `first`, if the line is cut, or can be, where this range begins and ends. Or else null."""
     with when((line.link == 0) & ((first == 0) ^ (end == LINE))):
         parts = allocate(launch, launch.at("arena"), 2 * sizeof(ShadowCell), zeroed=False)
         for index in range(2):
@@ -200,26 +178,61 @@ def _visit_cut(fast_path: FastPath, line: Record, start: Value, low: Value, high
         line.link, line.part("last").traits = parts.to(U64) + CellForm.CUT, ((first + end) % LINE).to(U32)
     cut = line.part("last").traits.to(U64)
     with when((form_of(line) == CellForm.CUT) & ((first == 0) | (first == cut)) & ((end == LINE) | (end == cut))):
-        with loop(1 + (end == LINE).to(U32), (first != 0).to(U32)) as side:
-            part = element(ShadowCell, (line.link - CellForm.CUT).to(PTR), side)
-            _inspect(fast_path, part, select(side == 0, start, start + cut), select(side == 0, cut, LINE - cut))
-        done.leave()
-    in_usual_form(launch, line)
+        leave(element(ShadowCell, (line.link - CellForm.CUT).to(PTR), first != 0).pointer)
+    as_cells(launch, line)
+    return NULL
+
+
+def _largest_cell(launch: Record, line: Record, first: Value, left: Value, may_be_cut: bool) -> list[Value]:
+    """The cell at `first` that `left` bytes cover; its size; and that of its parent, or 1 if it has no siblings."""
+    cell, size, parent = Variable(line.pointer), Variable(constant(LINE, U64)), Variable(constant(1, U64))
+    with region() as found:
+        found.leave_if((form_of(line) & ~CellForm.HISTORY == 0) & (first == 0) & (left >= LINE))
+        if may_be_cut:
+            with when(form_of(line) != CellForm.SPLIT):
+                part = _cut_part(launch, line, first, minimum(first + left, LINE))
+                with when(part != 0):
+                    cell.set(part)
+                    size.set(select(first == 0, line.part("last").traits.to(U64), LINE - first))
+                    found.leave()
+        for level, (whole, part_size) in enumerate(pairwise(CELL_SIZES)):
+            child = _child(launch, Record(ShadowCell, cell.get()), level, first)
+            cell.set(child.pointer)
+            size.set(part_size)
+            parent.set(whole)
+            found.leave_if((form_of(child) != CellForm.SPLIT) & (first % part_size == 0) & (left >= part_size))
+    return [cell.get(), size.get(), parent.get()]
 
 
 def visit(fast_path: FastPath, line_at: Callable[[Value], Record], origin: Value, low: Value, high: Value) -> None:
     """Check and record the current access, for the bytes from `low` to `high` in lines that begin at `origin`."""
-    with loop(high - origin, low - origin & -LINE, LINE) as offset, region() as done:
-        line, start = line_at(offset), origin + offset
-        if fast_path.space == "global":
-            with when((line.link != 0) | (low > start) | (high < start + LINE)):
-                _visit_cut(fast_path, line, start, low, high, done)
-        _visit(fast_path, line, start, low, high)
+    launch, position, limit = fast_path.launch, Variable(low - origin), high - origin
+    with forever() as end:
+        offset = position.get()
+        end.leave_if(offset >= limit)
+        line, may_be_cut = line_at(offset), fast_path.space == "global"
+        first, size, parent = _largest_cell(launch, line, offset % LINE, limit - offset, may_be_cut)
+        sibling = Variable(first)
+        with forever() as siblings:
+            cell, start = Record(ShadowCell, sibling.get()), origin + position.get()
+            with region() as done:
+                with region() as declined:
+                    fast_path.take(cell, start, size, declined)
+                    done.leave()
+                slow_path(launch, cell, start, size, mode=fast_path.mode)
+            position.set(position.get() + size)
+            sibling.set(cell.pointer + sizeof(ShadowCell))
+            siblings.leave_if((position.get() & parent - 1 == 0) | (limit - position.get() < size))
+            siblings.leave_if(form_of(Record(ShadowCell, sibling.get())) == CellForm.SPLIT)
 
 
 def shared_offset(here: WarpContext, address: Value) -> Value:
     """Among the shared memory of all the cluster's blocks."""
     return (address >> RANK_SHIFT) * here.launch.shared_stride.to(U64) + (address & OFFSET_MASK)
+
+
+def shared_line(lines: Value, offset: Value) -> Record:
+    return element(ShadowCell, lines, offset // LINE)
 
 
 def shared_words(here: WarpContext, address: Value) -> Value:
@@ -234,12 +247,9 @@ def enter_global(launch: Record) -> None:
 def enter_shared(here: WarpContext, block: Record, origin: Value) -> Value:
     """Likewise, for the block whose shared memory begins at the address `origin`. Gives the cells of its lines."""
     launch = here.launch
-    launch.window, launch.to_host, launch.cell_arena = (
-        SHARED_WINDOW,
-        block.shared.to(U64) - origin,
-        here.cluster.at("arena"),
-    )
-    return element(ShadowCell, here.cluster.cells, shared_offset(here, origin) // LINE).pointer
+    launch.window, launch.to_host = SHARED_WINDOW, block.shared.to(U64) - origin
+    launch.cell_arena = here.cluster.at("arena")
+    return shared_line(here.cluster.cells, shared_offset(here, origin)).pointer
 
 
 @routine(WarpContext, U64, BOOL, returns=PTR)
@@ -248,30 +258,26 @@ def sync_object_at(here: WarpContext, address: Value, makes: Value) -> Value:
     launch, line, offset = here.launch, Variable(PTR), Variable(U64)
     with when(address >> 32 == SHARED_WINDOW >> 32):
         offset.set(shared_offset(here, address - SHARED_WINDOW))
-        with when(offset.get() >= (launch.blocks * launch.shared_stride).to(U64)):
-            leave(constant(0, PTR))
-        line.set(element(ShadowCell, here.cluster.cells, offset.get() // LINE).pointer)
+        leave_if(offset.get() >= (launch.blocks * launch.shared_stride).to(U64), NULL)
+        line.set(shared_line(here.cluster.cells, offset.get()).pointer)
         launch.cell_arena = here.cluster.at("arena")
     with otherwise():
-        array = Record(Region, region_of(here, address))
-        with when(array.pointer == 0):
-            leave(constant(0, PTR))
+        array = region_of(here, address)
+        leave_if(array.end == 0, NULL)
         offset.set(address - array.origin)
-        line.set(in_usual_form(launch, line_as_it_is(launch, array, offset.get())).pointer)
+        line.set(as_cells(launch, global_line(launch, array, offset.get())).pointer)
         launch.cell_arena = launch.at("arena")
-    with when(~makes & (form_of(Record(ShadowCell, line.get())) != CellForm.SPLIT)):
-        leave(constant(0, PTR))
+    leave_if(~makes & (form_of(Record(ShadowCell, line.get())) != CellForm.SPLIT), NULL)
     word = cell_of(launch, Record(ShadowCell, line.get()), offset.get(), 4)
     byte = element(ShadowCell, (word.link - CellForm.SPLIT).to(PTR), offset.get() % 4)
-    history = history_of(
-        launch, Record(ShadowCell, select(form_of(word) == CellForm.SPLIT, byte.pointer, word.pointer))
-    )
+    smallest = select(form_of(word) == CellForm.SPLIT, byte.pointer, word.pointer)
+    history = history_of(launch, Record(ShadowCell, smallest))
     with when(makes & (history.sync == 0)):
         history.sync = allocate(launch, launch.cell_arena, sizeof(SyncObject))
     return history.sync
 
 
-class _Usage:
+class _ByteMasks:
     """A bit for each byte of a line that a shard has touched, and for each that no other shard may touch."""
 
     def __init__(self, atomics_share: Value) -> None:
@@ -314,7 +320,7 @@ class _Usage:
 
 
 @routine(PTR, U32, U64, U32, returns=BOOL)
-def shards_meet(tables: Value, count: Value, pages: Value, atomics_share: Value) -> Value:
+def shards_overlap(tables: Value, count: Value, pages: Value, atomics_share: Value) -> Value:
     """Whether two of these tables of an array's shadow pages have a byte in common that either has written."""
     with loop(pages) as page:
         present, found = scratch(MOST_SHARDS * PTR.size), Variable(constant(0, U32))
@@ -326,12 +332,11 @@ def shards_meet(tables: Value, count: Value, pages: Value, atomics_share: Value)
             with loop(found.get()) as shard:
                 line = element(ShadowCell, present.load(PTR, shard), index)
                 users.set(users.get() | ((line.link != 0) | (line.part("last").time != 0)).to(U32) << shard)
-            earlier = _Usage(atomics_share != 0)
+            earlier = _ByteMasks(atomics_share != 0)
             with when(popcount(users.get()) > 1), each_bit(users.get()) as shard:
-                own = _Usage(atomics_share != 0)
+                own = _ByteMasks(atomics_share != 0)
                 own.add_line(element(ShadowCell, present.load(PTR, shard), index))
-                with when(own.touched.get() & earlier.owned.get() | own.owned.get() & earlier.touched.get() != 0):
-                    leave(constant(1, BOOL))
+                leave_if(own.touched.get() & earlier.owned.get() | own.owned.get() & earlier.touched.get() != 0, TRUE)
                 earlier.touched.set(earlier.touched.get() | own.touched.get())
                 earlier.owned.set(earlier.owned.get() | own.owned.get())
-    return constant(0, BOOL)
+    return FALSE

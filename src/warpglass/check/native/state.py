@@ -17,17 +17,18 @@ LINE = CELL_SIZES[0]
 SHADOW_PAGE = 128 * LINE  # global memory gets its cells this many bytes at a time
 PAGE = 1 << 16  # of a footprint
 VIOLATIONS = 4096
+VECTOR_ELEMENTS = 8  # of one access, at most
 GROUPS = 32  # the commits of a queue that a thread remembers
 DEFERRED_READS = 4096
-REMEMBERED_READS = 1 << 13
+RECENT_READS = 1 << 13
 ZONES = 32
 MOST_SHARDS = 32  # host threads of one launch
-CROSSINGS = 1024
+PROXY_MISSES = 1024
 ROWS_AT_ONCE = 8  # of a clock
 PHASES = 3  # that an mbarrier remembers
 MBARRIER_AGENTS = 32  # a block's; further mbarriers share them
 # An op's flags: whether its registers are followed, whether it leads a group of reads, and that group.
-FOLLOWED, LEADS, GROUP_AT, READ_GROUPS = 1, 2, 2, 31
+PROPAGATES, LEADS, GROUP_AT, READ_GROUPS = 1, 2, 2, 31
 HEAP_UNUSED, HEAP_LIVE, HEAP_FREED, HEAP_UNWRITTEN = range(4)
 WINDOWS = {"global": 0, "shared": SHARED_WINDOW, "local": LOCAL_WINDOW}
 TENSOR_WINDOW = 0x0100_0003 << 32
@@ -237,13 +238,10 @@ def clock_bytes(agents: int) -> int:
 class Violation(Structure):
     """The epochs' `lanes` hold one lane's number. The address is generic."""
 
-    _fields_ = (
-        *_fields(c_uint64, "key count address problem order"),
-        *_fields(Epoch, "own other"),
-    )
+    _fields_ = (*_fields(c_uint64, "key count address problem order"), *_fields(Epoch, "own other"))
 
 
-class Crossing(Structure):
+class ProxyMiss(Structure):
     """A pair of ops that has been seen to lack a proxy fence, with that Violation."""
 
     _fields_ = (("ops", c_uint64), ("violation", c_void_p))
@@ -276,6 +274,20 @@ class OpInfo(Structure):
         *_fields(c_uint32, "updates"),  # whether a store also stands for the load that it was computed from
         *_fields(c_uint32, "members member_count"),  # of the group that it leads: a place and a step for each
         *_fields(c_int32, "lowest_step highest_step"),  # from its own address to theirs
+    )
+
+
+class StubInfo(Structure):
+    """What a stub needs of its op. The lanes that run are those of the register `guard`, or `unguarded`, xor `negated`.
+
+    Each of a store's `count` values is at a place in the warp, or else has no stride and is at a place in the block.
+    """
+
+    _fields_ = (
+        ("plain", c_void_p),
+        *_fields(c_uint32, "guard unguarded negated count element_bytes"),
+        ("operands", c_uint32 * 3),
+        *_fields(c_uint32 * VECTOR_ELEMENTS, "value_places value_strides"),
     )
 
 
@@ -350,26 +362,28 @@ class LaunchState(Structure):
 
     _fields_ = (
         ("addresses", c_uint64 * LANES),
-        ("values", c_uint64 * (4 * LANES)),  # that a store writes, lane after lane
+        ("value_homes", c_uint64 * VECTOR_ELEMENTS),  # where lane 0 has each of the elements that a store writes
+        ("value_strides", c_uint32 * VECTOR_ELEMENTS),
         ("epoch", Epoch),
-        *_fields(c_uint32, "lanes size has_values has_read_undefined is_source_followed"),
+        *_fields(c_uint32, "lanes value_count value_bytes has_read_undefined has_shadowed_source"),
         *_fields(c_uint32, "race_lane race_other_lane"),
         *_fields(c_uint64, "race_address window to_host uncopied_bytes undefined_source"),
-        *_fields(c_void_p, "view cell_arena region copies_done cluster_arrivals map_user"),
+        *_fields(c_void_p, "view cell_arena region no_region copies_done cluster_arrivals map_user"),
         ("arena", Arena),
         *_fields(c_void_p, "spare_at"),  # to finish an instruction with, when the host has no more memory
-        *_fields(c_void_p, "op_table op_numbers operands regions violations write_conflicts scratch_view remembered"),
+        *_fields(c_void_p, "op_table stub_table op_numbers operands regions violations write_conflicts"),
+        *_fields(c_void_p, "scratch_view recent_reads attach_handler"),
         *_fields(c_void_p, "shared_ends"),  # of the shared variables, in order, and then one past any address
         *_fields(c_void_p, "op_flags"),  # a byte for each eight of code
-        *_fields(c_void_p, "first_shadows tracked track crossings"),
+        *_fields(c_void_p, "initial_shadows tracked track proxy_misses"),
         *_fields(c_void_p, "merged_first merged_second merged"),
-        *_fields(c_uint64, "seed chunk_bytes read_stride moment last_release"),
+        *_fields(c_uint64, "seed chunk_bytes read_stride sequence last_release"),
         *_fields(c_uint32, "region_count violation_count unlisted conflict_count conflict_room must_stop"),
         *_fields(c_uint32, "agents warps block_warps blocks clock_bytes carried_layers tree_depth"),
         *_fields(c_uint32, "shared_start shared_end shared_stride local_bytes zone_shift"),
-        *_fields(c_uint32, "shadow_bytes first_shadow_bytes publishes defers_reads first_mbarrier_agent"),
-        *_fields(c_uint32, "has_relaxed_mbarriers has_cluster_fences fences_mbarriers heeds_exits"),
-        *_fields(c_uint32, "exemptions shares_mbarrier_agents keeps_footprint triggers_early may_be_undone"),
+        *_fields(c_uint32, "shadow_bytes initial_shadow_bytes publishes defers_reads first_mbarrier_agent"),
+        *_fields(c_uint32, "has_relaxed_mbarriers has_cluster_fences fences_mbarriers tracks_exits"),
+        *_fields(c_uint32, "exemptions shares_mbarrier_agents keeps_footprint triggers_early is_speculative"),
         *_fields(c_void_p, "bitmaps find_region"),
         *_fields(c_uint32, "product_column product_columns"),  # of the current tcgen05.mma
     )
@@ -407,7 +421,7 @@ class BlockState(Structure):
         *_fields(c_void_p, "shared exited cluster_arrivals"),
         ("exit", Epoch),
         # The first two that met at different barrier instructions, how many threads met so, and the latest two ops.
-        *_fields(Epoch, "mismatch_first mismatch_second"),
+        ("mismatch", Epoch * 2),
         *_fields(c_uint32, "mismatch_threads mismatch_op other_mismatch_op"),
         *_fields(c_uint32, "live_warps has_remote_accesses barriers_used has_triggered"),
         *_fields(c_uint32, "maps_acquired_at maps_released_at"),  # the last tensor-map proxy fences
@@ -424,10 +438,10 @@ class WarpState(Structure):
     _fields_ = (
         *_fields(c_void_p, "launch cluster block shadows local_words"),
         ("fenced", c_void_p),  # what it knew at its last tcgen05.fence::after_thread_sync
-        ("followed", c_void_p),  # other threads' tcgen05 operations, behind which its own are queued
+        ("predecessors", c_void_p),  # other threads' tcgen05 operations, behind which its own are queued
         *_fields(c_uint32, "number launched lane_groups synced cluster_awaited has_met_cluster"),
         *_fields(c_uint32, "cluster_arrived cluster_op wgmma_fence_op waited_at polled_at"),
-        *_fields(c_uint32, "barrier_op is_split_at_barrier stray_op stray_lanes"),
+        *_fields(c_uint32, "barrier_op is_split_at_barrier bypass_op bypass_lanes"),
         *_fields(c_uint32, "listed_groups has_copied wgmma_done wgmma_fenced wgmma_committed"),
         ("dirty_bytes", c_uint32),  # of its shadows
         ("group_lanes", c_uint32 * LANES),

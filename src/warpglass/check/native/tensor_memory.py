@@ -23,15 +23,18 @@ from warpglass.check.native.state import (
     WarpContext,
 )
 from warpglass.check.native.support import (
-    add_pair_violation,
+    FALSE,
+    TRUE,
     add_violation,
     copy_epoch,
     element,
     fill_epoch,
     new_epoch,
+    report_pair,
     routine,
 )
 from warpglass.check.native.vector_clocks import (
+    advance,
     each_lane_group,
     each_own_view,
     ensure_view,
@@ -39,7 +42,6 @@ from warpglass.check.native.vector_clocks import (
     join_from,
     known_lanes,
     layer,
-    learn,
     synchronise,
     widened,
 )
@@ -98,22 +100,19 @@ def _is_pipelined(earlier: Record, mine: Record) -> Value:
 
 
 @routine(WarpContext, Epoch, U32)
-def _judge(here: WarpContext, earlier: Record, number: Value) -> None:
+def _classify(here: WarpContext, earlier: Record, number: Value) -> None:
     """An earlier access to a cell and the current one, of which at least one writes."""
     launch, mine, view = here.launch, here.launch.part("epoch"), here.launch.view
 
-    def report_if(condition: Value, problem: Problem | Value) -> None:
+    def report_if(condition: Value, problem: Problem) -> None:
         with when(condition):
-            lanes, address = [trailing_zeros(each.lanes) for each in (mine, earlier)], number.to(U64) + TENSOR_WINDOW
-            add_violation(launch, problem, mine, lanes[0], earlier, lanes[1], address)
+            report_pair(here, problem, mine, earlier, number.to(U64) + TENSOR_WINDOW)
             leave()
 
     is_queued, queues = _use(earlier) >= Use.PRODUCT, _use(mine) >= Use.PRODUCT
     is_own = (_issuer(earlier) == _issuer(mine)) & (~is_queued | (earlier.lanes == mine.lanes))
-    is_fenced, fenced = (
-        _knows(launch, view, earlier, AgentKind.TENSOR_FENCES),
-        ensure_view(here, here.warp.at("fenced")),
-    )
+    is_fenced = _knows(launch, view, earlier, AgentKind.TENSOR_FENCES)
+    fenced = ensure_view(here, here.warp.at("fenced"))
     with when(_knows(launch, view, earlier)):
         with when(~is_own & (_use(mine) != Use.FREE) & (_use(earlier) != Use.FREE)):
             report_if(~is_queued & ~is_fenced, Problem.NO_FENCE_BEFORE_SYNC)
@@ -128,7 +127,7 @@ def _judge(here: WarpContext, earlier: Record, number: Value) -> None:
         stores_again = is_own & (_use(earlier) == Use.STORE) & (_use(mine) == Use.STORE)
         report_if(~stores_again, Problem.TENSOR_NOT_AWAITED)
     with when(~is_own):  # the commit of the later then stands for both
-        learn(launch, ensure_view(here, here.warp.at("followed")), earlier.agent, earlier.lanes, earlier.time)
+        advance(launch, ensure_view(here, here.warp.at("predecessors")), earlier.agent, earlier.lanes, earlier.time)
         report_if(~is_fenced, Problem.NO_FENCE_BEFORE_SYNC)
         report_if(~_knows(launch, fenced, earlier, AgentKind.TENSOR_FENCES), Problem.NO_FENCE_AFTER_SYNC)
     report_if(~is_queued | ~_is_pipelined(earlier, mine), Problem.TENSOR_NOT_PIPELINED)
@@ -139,7 +138,7 @@ def _inspect(here: WarpContext, cell: Record, number: Value, use: Use, write: bo
     reads = [cell.part("product"), cell.part("loads", 0), cell.part("loads", 1)]
     for earlier in [cell.part("write"), *reads * write]:
         with when(earlier.time != 0):
-            _judge(here, earlier, number)
+            _classify(here, earlier, number)
     if write:
         copy_epoch(cell.part("write"), mine)
         for read in reads:
@@ -176,9 +175,7 @@ def touch(
                 copy_bytes(before, cell.pointer, sizeof(TensorCell))
                 _inspect(here, cell, number, use, write)
             with otherwise():
-                copy_bytes(
-                    cell.pointer, element(TensorCell, here.cluster.tensor_cells, number - 1).pointer, sizeof(TensorCell)
-                )
+                copy_bytes(cell.pointer, cell.pointer + -sizeof(TensorCell), sizeof(TensorCell))
 
 
 def _origins(here: WarpContext, rank: Value, band: Value, column: Value) -> Value:
@@ -192,8 +189,8 @@ def _blamed(origin: Value, place: Value) -> Value:
 @routine(PTR, U32, returns=BOOL)
 def _has_no_value(origins: Value, count: Value) -> Value:
     with loop(count) as index, when(origins.load(U64, index) == 0):
-        leave(constant(0, BOOL))
-    return constant(1, BOOL)
+        leave(FALSE)
+    return TRUE
 
 
 @routine(WarpContext, U32, U32, U32, U32)
@@ -268,7 +265,7 @@ def allocate(here: WarpContext, place: Value, held: Value, *, paired: bool) -> N
         peer = barriers.block_of(here, rank ^ 1)
         with when((peer.tensor_allocations == block.tensor_allocations) & (peer.allocated_columns != count)):
             counts = (count << 8 | peer.allocated_columns << 20).to(U64)
-            add_pair_violation(here, Problem.PAIR_COLUMNS, block.part("allocation"), peer.part("allocation"), counts)
+            report_pair(here, Problem.PAIR_COLUMNS, block.part("allocation"), peer.part("allocation"), counts)
 
 
 @routine(WarpContext, U32, U32, U32)
@@ -283,7 +280,7 @@ def free(here: WarpContext, place: Value, column: Value, count: Value, *, paired
         first = peer.part("freeing")
         is_after = known_lanes(here.launch, view, first.agent, first.time) != 0
         with when((peer.tensor_frees == block.tensor_frees) & is_after):
-            add_pair_violation(here, Problem.PAIR_FREED_IN_TURN, first, block.part("freeing"))
+            report_pair(here, Problem.PAIR_FREED_IN_TURN, first, block.part("freeing"))
 
 
 @routine(WarpContext, U32, U32, U32, U32, U32, U32)
@@ -300,13 +297,13 @@ def check_allocation(
 
 
 @routine(WarpContext, U32)
-def pass_point(here: WarpContext, lanes: Value, *, agent_kind: AgentKind) -> None:
+def advance_agent(here: WarpContext, lanes: Value, *, agent_kind: AgentKind) -> None:
     """A wait, or a fence before a synchronisation. A relaxed arrival is enough to pass either on."""
     launch, now = here.launch, here.tick()
     with each_own_view(here, lanes) as view:
         released = layer(launch, view, Layer.RELEASED_CLUSTER)
         for clock in (view, released):
-            learn(launch, clock, here.agent(agent_kind), widened(here, lanes), now)
+            advance(launch, clock, here.agent(agent_kind), widened(here, lanes), now)
         if agent_kind is AgentKind.TENSOR_FENCES:
             join_from(launch, released, view, launch.warps)
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from ctypes import sizeof
 
 from warpglass.check.native.state import ROWS_AT_ONCE, AgentKind, LaunchState, Layer, VectorClock, WarpContext
-from warpglass.check.native.support import allocate, routine
+from warpglass.check.native.support import FALSE, NULL, TRUE, allocate, leave_if, routine
 from warpglass.codegen.flow import Variable, forever, leave, loop, otherwise, when
 from warpglass.codegen.ops import any_lane, copy_bytes, maximum, minimum, select, to_mask, trailing_zeros, zero_bytes
 from warpglass.codegen.record import Record
@@ -31,7 +31,7 @@ def _row(launch: Record, clock: Value, agent: Value) -> list[Value]:
     return [first, first + column, first + 2 * column]
 
 
-def whole_time(clock: Value, agent: Value) -> Value:
+def time_of(clock: Value, agent: Value) -> Value:
     """Up to when all of an agent's lanes are known."""
     return (clock + sizeof(VectorClock)).load(U32, agent)
 
@@ -63,7 +63,7 @@ def _combine(row: list[Value], whole: Value, partial: Value, lanes: Value) -> No
 
 
 @routine(LaunchState, PTR, U32, U32, U32)
-def learn(launch: Record, clock: Value, agent: Value, lanes: Value, time: Value) -> None:
+def advance(launch: Record, clock: Value, agent: Value, lanes: Value, time: Value) -> None:
     _combine(_row(launch, clock, agent), constant(0, U32), time, lanes)
     Record(VectorClock, clock).used, Record(VectorClock, clock).published = 1, 0
 
@@ -93,10 +93,10 @@ def meet(launch: Record, clock: Value, source: Value) -> None:
     """Keep only what both know of the cluster's agents; where both know some lanes, those of either."""
     with loop(launch.agents, step=ROWS_AT_ONCE) as agent:
         row = _row(launch, clock, agent)
-        sides = [[at.load(_ROWS) for at in each] for each in (row, _row(launch, source, agent))]
-        newest = minimum(*(maximum(whole, partial) for whole, partial, _ in sides))
-        first, second = (select(whole < newest, lanes, 0) for whole, _, lanes in sides)
-        for at, value in zip(row, [minimum(sides[0][0], sides[1][0]), newest, first | second], strict=True):
+        rows = [[at.load(_ROWS) for at in each] for each in (row, _row(launch, source, agent))]
+        newest = minimum(*(maximum(whole, partial) for whole, partial, _ in rows))
+        first, second = (select(whole < newest, lanes, 0) for whole, _, lanes in rows)
+        for at, value in zip(row, [minimum(rows[0][0], rows[1][0]), newest, first | second], strict=True):
             at.store(value)
 
 
@@ -124,13 +124,12 @@ def leaf_of(launch: Record, tree: Value, cluster: Value) -> Value:
     """The first layers of a view of that cluster's agents, or null."""
     node = Variable(tree)
     with loop(launch.tree_depth) as bit:
-        with when(node.get() == 0):
-            leave(node.get())
+        leave_if(node.get() == 0, node.get())
         node.set(node.get().load(PTR, cluster >> bit & 1))
     return node.get()
 
 
-def _lasting(launch: Record, size: Value | int) -> Value:
+def _persistent(launch: Record, size: Value | int) -> Value:
     return allocate(launch, launch.at("arena"), as_value(size, U64).to(U64))
 
 
@@ -144,15 +143,14 @@ def each_carried_layer(launch: Record, *views: Value) -> Iterator[list[Value]]:
 def publish(launch: Record, clock: Value, view: Value, cluster: Value) -> Value:
     """A tree of all that `clock` knows, with the proxy fences that `view` knows. It is null if there is nothing."""
     source = Record(VectorClock, clock)
-    with when((source.used == 0) | (source.published != 0)):
-        leave(source.published)
-    leaf = _lasting(launch, launch.clock_bytes * launch.carried_layers)
+    leave_if((source.used == 0) | (source.published != 0), source.published)
+    leaf = _persistent(launch, launch.clock_bytes * launch.carried_layers)
     with each_carried_layer(launch, leaf, view) as (to, added):
         copy_bytes(to, select(to == leaf, clock, added), launch.clock_bytes)
         Record(VectorClock, to).foreign = 0
     node = Variable(leaf)
     with loop(launch.tree_depth) as height:
-        parent = _lasting(launch, 2 * PTR.size)
+        parent = _persistent(launch, 2 * PTR.size)
         parent.store(node.get(), cluster >> launch.tree_depth - 1 - height & 1)
         node.set(parent)
     source.published = merge(launch, source.foreign, node.get())
@@ -162,33 +160,28 @@ def publish(launch: Record, clock: Value, view: Value, cluster: Value) -> Value:
 @routine(LaunchState, PTR, PTR, returns=BOOL)
 def _covers(launch: Record, leaf: Value, other: Value) -> Value:
     with each_carried_layer(launch, leaf, other) as clocks, loop(launch.agents, step=ROWS_AT_ONCE) as agent:
-        (whole, partial, lanes), (its_whole, its_partial, its_lanes) = (
-            [at.load(_ROWS) for at in _row(launch, clock, agent)] for clock in clocks
-        )
+        whole, partial, lanes = (at.load(_ROWS) for at in _row(launch, clocks[0], agent))
+        its_whole, its_partial, its_lanes = (at.load(_ROWS) for at in _row(launch, clocks[1], agent))
         has_more_lanes = (its_partial > whole) & ((its_partial > partial) | (its_lanes & ~lanes != 0))
-        with when(any_lane((its_whole > whole) | has_more_lanes)):
-            leave(constant(0, BOOL))
-    return constant(1, BOOL)
+        leave_if(any_lane((its_whole > whole) | has_more_lanes), FALSE)
+    return TRUE
 
 
 @routine(LaunchState, PTR, PTR, U32, returns=PTR)
 def _merge_nodes(launch: Record, first: Value, second: Value, height: Value) -> Value:
-    with when((first == second) | (first == 0) | (second == 0)):
-        leave(select(second == 0, first, second))
+    leave_if((first == second) | (first == 0) | (second == 0), select(second == 0, first, second))
     with when(height == 0):
         for leaf, other in ((second, first), (first, second)):
-            with when(_covers(launch, leaf, other)):
-                leave(leaf)
-        both = _lasting(launch, launch.clock_bytes * launch.carried_layers)
+            leave_if(_covers(launch, leaf, other), leaf)
+        both = _persistent(launch, launch.clock_bytes * launch.carried_layers)
         for leaf in (first, second):
             with each_carried_layer(launch, both, leaf) as (to, added):
                 join(launch, to, added)
         leave(both)
     children = [_merge_nodes(launch, first.load(PTR, side), second.load(PTR, side), height - 1) for side in range(2)]
     for node in (second, first):
-        with when((children[0] == node.load(PTR)) & (children[1] == node.load(PTR, 1))):
-            leave(node)
-    parent = _lasting(launch, 2 * PTR.size)
+        leave_if((children[0] == node.load(PTR)) & (children[1] == node.load(PTR, 1)), node)
+    parent = _persistent(launch, 2 * PTR.size)
     for side, child in enumerate(children):
         parent.store(child, side)
     return parent
@@ -208,20 +201,20 @@ def widened(here: WarpContext, lanes: Value) -> Value:
     return select(lanes == here.warp.launched, ALL_LANES, lanes)
 
 
-def learn_own(here: WarpContext, clock: Value, lanes: Value, now: Value) -> None:
+def advance_own(here: WarpContext, clock: Value, lanes: Value, now: Value) -> None:
     """What these lanes have done, and the copies that each has waited for."""
-    learn(here.launch, clock, here.warp.number, lanes, now)
+    advance(here.launch, clock, here.warp.number, lanes, now)
     with when(here.warp.has_copied != 0):
-        _learn_copies(here, clock, lanes)
+        _advance_copies(here, clock, lanes)
 
 
 @routine(WarpContext, PTR, U32)
-def _learn_copies(here: WarpContext, clock: Value, lanes: Value) -> None:
+def _advance_copies(here: WarpContext, clock: Value, lanes: Value) -> None:
     remaining = Variable(lanes)
     with forever() as end:
         time = here.warp.at("copies_done").load(U32, trailing_zeros(remaining.get()))
         alike = to_mask(here.warp.copies_done == time) & lanes
-        learn(here.launch, clock, here.agent(AgentKind.COPIES), alike, time)
+        advance(here.launch, clock, here.agent(AgentKind.COPIES), alike, time)
         remaining.set(remaining.get() & ~alike)
         end.leave_if(remaining.get() == 0)
 
@@ -239,13 +232,13 @@ def each_lane_group(here: WarpContext, lanes: Value) -> Iterator[tuple[Value, Va
 @contextmanager
 def each_own_view(here: WarpContext, lanes: Value) -> Iterator[Value]:
     """The views of these lanes, which no other lane shares."""
-    _separate(here, widened(here, lanes))
+    _split_groups(here, widened(here, lanes))
     with each_lane_group(here, lanes) as (view, _):
         yield view
 
 
 @routine(WarpContext, U32)
-def _separate(here: WarpContext, lanes: Value) -> None:
+def _split_groups(here: WarpContext, lanes: Value) -> None:
     warp, masks, views = here.warp, here.warp.at("group_lanes"), here.warp.at("group_views")
     with loop(warp.lane_groups) as index:
         members, added = masks.load(U32, index), warp.lane_groups
@@ -258,33 +251,38 @@ def _separate(here: WarpContext, lanes: Value) -> None:
 
 
 @routine(WarpContext, U32, returns=PTR)
-def unite(here: WarpContext, lanes: Value) -> Value:
+def merge_groups(here: WarpContext, lanes: Value) -> Value:
     """Make one group of these lanes. Gives its view."""
     warp, masks, views = here.warp, here.warp.at("group_lanes"), here.warp.at("group_views")
-    with when((warp.lane_groups == 1) & (lanes == ALL_LANES), likely=True):
-        leave(views.load(PTR))
-    _separate(here, lanes)
-    united, kept = Variable(constant(0, PTR)), Variable(constant(0, U32))
+    leave_if((warp.lane_groups == 1) & (lanes == ALL_LANES), views.load(PTR), likely=True)
+    _split_groups(here, lanes)
+    merged, kept = Variable(NULL), Variable(constant(0, U32))
     with loop(warp.lane_groups) as index:
         members, view = masks.load(U32, index), views.load(PTR, index)
         is_inside = members & lanes != 0
-        with when(is_inside & (united.get() != 0)):
-            join_view(here.launch, united.get(), view)
+        with when(is_inside & (merged.get() != 0)):
+            join_view(here.launch, merged.get(), view)
         with otherwise():
-            united.set(select(is_inside, view, united.get()))
+            merged.set(select(is_inside, view, merged.get()))
             masks.store(select(is_inside, lanes, members), kept.get())
             views.store(views.load(PTR, kept.get()), index)  # a view that is no longer used waits at the end
             views.store(view, kept.get())
             kept.set(kept.get() + 1)
     warp.lane_groups = kept.get()
-    return united.get()
+    return merged.get()
 
 
 @routine(WarpContext, U32, returns=PTR)
 def synchronise(here: WarpContext, lanes: Value) -> Value:
     """These lanes learn what each of them has done, and knows. Gives their view."""
-    view = unite(here, lanes)
-    learn_own(here, view, lanes, here.tick())
+    with when((here.warp.lane_groups == 1) & (lanes == ALL_LANES) & (here.warp.has_copied == 0), likely=True):
+        view, now = here.warp.at("group_views").load(PTR), here.tick()
+        for at, value in zip(_row(here.launch, view, here.warp.number), (now, now, lanes), strict=True):
+            at.store(value)
+        Record(VectorClock, view).used, Record(VectorClock, view).published = 1, 0
+        leave(view)
+    view = merge_groups(here, lanes)
+    advance_own(here, view, lanes, here.tick())
     return view
 
 
@@ -295,5 +293,5 @@ def snapshot(here: WarpContext, lanes: Value) -> Value:
     clear_view(launch, taken)
     with each_lane_group(here, lanes) as (view, _):
         join_view(launch, taken, view)
-    learn_own(here, taken, widened(here, lanes), here.tick())
+    advance_own(here, taken, widened(here, lanes), here.tick())
     return taken

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from warpglass.check.native import fragments, memory, shadow_memory
+from warpglass.check.native import memory, shadow_memory
 from warpglass.check.native.accesses import AccessChecks
-from warpglass.check.native.definedness import TIME_BITS
+from warpglass.check.native.definedness import TIME_BITS, undefined_words
 from warpglass.check.native.histories import FastPath
 from warpglass.check.native.problems import Problem
-from warpglass.check.native.registers import Operands, poison_from_memory
+from warpglass.check.native.registers import Operands, poison_from_memory, result_lanes
 from warpglass.check.native.releases import place_in_warpgroup, warpgroup_agent
-from warpglass.check.native.shadow_memory import shared_words
-from warpglass.check.native.state import LINE, Exemption, Layer, ShadowCell, Trait, WarpContext, WarpState
-from warpglass.check.native.support import add_violation, element, fill_epoch, routine
+from warpglass.check.native.shadow_memory import shared_line, shared_words
+from warpglass.check.native.state import Exemption, Layer, Trait, WarpContext, WarpState
+from warpglass.check.native.support import element, fill_epoch, report_current, routine
 from warpglass.check.native.vector_clocks import layer, meet, synchronise
 from warpglass.codegen.flow import Variable, forever, loop, otherwise, region, spill, when
 from warpglass.codegen.ops import any_lane, copy_bytes, select, to_mask, trailing_zeros, zero_bytes
@@ -35,18 +35,10 @@ def _note_undefined(here: WarpContext, block: Value, row: Value, words: Value, t
 
 @routine(WarpContext, U32, U64, U32, U32, U32)
 def _read_cores(
-    here: WarpContext,
-    place: Value,
-    descriptor: Value,
-    first: Value,
-    blocks: Value,
-    chunks: Value,
-    *,
-    transposed: bool,
-    is_b: bool,
+    here: WarpContext, place: Value, desc: Value, first: Value, blocks: Value, chunks: Value, *, trans: bool, is_b: bool
 ) -> None:
     """For the current view."""
-    matrix = Descriptor(descriptor, transposed)
+    matrix = Descriptor(desc, trans)
     launch, origin = here.launch, here.warp.number // here.launch.block_warps << RANK_SHIFT
     fill_epoch(launch.part("epoch"), here, place, 1, int(Trait.ASYNC_PROXY)).agent = warpgroup_agent(here)
     bound = Variable(launch.shared_ends)
@@ -59,22 +51,20 @@ def _read_cores(
     with loop(first + blocks, first) as block, loop(chunks) as chunk:
         offsets, flags = matrix.rows(block, chunk), Variable(constant(0, U32.times(QUAD)))
         with when(any_lane(offsets >= end), likely=False):
-            add_violation(
-                launch, Problem.OUTSIDE_MATRIX, launch.at("epoch"), 0, 0, 0, (end - 1).to(U64) + SHARED_WINDOW
-            )
+            report_current(here, Problem.OUTSIDE_MATRIX, 0, (end - 1).to(U64) + SHARED_WINDOW)
         rows = spill(offsets)
         with loop(ROWS) as row, region() as done:
             offset = rows.load(U32, row).to(U64)
             flags.set(flags.get() | (words + offset).load(flags.type))
             with region() as declined:
-                cell = shadow_memory.cell_of(launch, element(ShadowCell, lines, offset // LINE), offset, ROW_BYTES)
+                cell = shadow_memory.cell_of(launch, shared_line(lines, offset), offset, ROW_BYTES)
                 fast_path.take(cell, offset | origin.to(U64), ROW_BYTES, declined)
                 done.leave()
             memory.touch_run(here, offset | origin.to(U64), ROW_BYTES, space="shared", mode="read")
         with when(any_lane(flags.get() > TIME_BITS), likely=False), loop(ROWS) as row:
             address = (rows.load(U32, row) | origin).to(U64)
-            with when((undefined := fragments.undefined_words(here, address)) != 0):
-                _note_undefined(here, block - first, row, undefined, transposed, is_b)
+            with when((undefined := undefined_words(here, address)) != 0):
+                _note_undefined(here, block - first, row, undefined, trans, is_b)
                 here.warp.undefined_address = address + (trailing_zeros(undefined) * U32.size).to(U64) + SHARED_WINDOW
 
 
@@ -86,7 +76,7 @@ def read_operands(m: AccessChecks) -> None:
     def read(name: str, number: Value, *cores: Value | int) -> None:
         transposed = m.has(f"trans_{name}") and bool(m.constant(f"trans_{name}"))
         warp, descriptor = element(WarpState, here.cluster.warps, number), m.registers(f"{name}_desc").at(0).load(U64)
-        _read_cores(warp, m.place, descriptor, *cores, transposed=transposed, is_b=name == "b")
+        _read_cores(warp, m.place, descriptor, *cores, trans=transposed, is_b=name == "b")
 
     with loop(WARPGROUP_WARPS) as index:
         warp = element(WarpState, here.cluster.warps, first + index)
@@ -110,7 +100,7 @@ def _poison_results(operands: Operands, is_packed: Value) -> None:
     address = select(rows != 0, here.warp.undefined_address, first.undefined_address)
     with when((rows | first.has_undefined_columns) != 0, likely=False), loop(operands.info.results) as index:
         columns = first.at("undefined_columns").load(U8, index >> select(is_packed, constant(1, U32), 2)).to(U32)
-        lanes = fragments.result_lanes(index, rows, columns, is_packed)
+        lanes = result_lanes(index, rows, columns, is_packed)
         with when(lanes != 0):
             word = shared_words(here, address - SHARED_WINDOW).load(U32)
             poison_from_memory(here, operands.place, index, lanes, address, word)
