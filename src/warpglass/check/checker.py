@@ -41,7 +41,7 @@ from warpglass.check.native.state import (
     WarpState,
     clock_bytes,
 )
-from warpglass.check.shards import VECTOR_ALIGN, Arrays, Shard, WatchedHeap, release
+from warpglass.check.shards import VECTOR_ALIGN, Arrays, Shard, WatchedHeap, private_copy, release
 from warpglass.check.symbols import EVERYWHERE, Symbol, SymbolTable, side_at
 from warpglass.codegen.types import PTR, U32, U64
 from warpglass.engine import workers
@@ -151,14 +151,14 @@ class Checker(Observer):
             if self._is_speculative or not self.shards:
                 self._add_shard()
             shard = self.shards[-1]
-        state, cluster = shard.state, ClusterState()
+        state, cluster = shard.state, private_copy(ClusterState())
         shared_bytes = state.blocks * state.shared_stride
         tensor_cells = state.blocks * CELLS * self.launch.program.has_tensor_memory
         sizes = {
             "warps": state.warps * sizeof(WarpState),
             "blocks": state.blocks * sizeof(BlockState),
-            "words": shared_bytes + LINE,
-            "local_words": state.warps * LANES * state.local_bytes + LINE,
+            "words": shared_bytes,
+            "local_words": state.warps * LANES * state.local_bytes,
             "shadows": state.warps * state.shadow_bytes,
             "deferred": state.defers_reads * (DEFERRED_READS + 1) * sizeof(DeferredRead),
             "remote_accesses": state.blocks * state.agents * sizeof(Epoch),

@@ -12,7 +12,7 @@ import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from ctypes import addressof, sizeof
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from warpglass.check.native.state import (
     HEAP_LIVE,
     HEAP_UNUSED,
     HEAP_UNWRITTEN,
+    LINE,
     PROXY_MISSES,
     RECENT_READS,
     SHADOW_PAGE,
@@ -50,6 +51,12 @@ _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_uint64)
 _SHARDS_OVERLAP = ctypes.CFUNCTYPE(ctypes.c_uint8, ctypes.c_void_p, ctypes.c_uint32, ctypes.c_uint64, ctypes.c_uint32)
 _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
 _GAP = 16
+_Layout = TypeVar("_Layout", bound=ctypes.Structure)
+
+
+def private_copy(record: _Layout) -> _Layout:
+    """In cache lines of its own, so that threads which change their copies do not slow each other."""
+    return type(record).from_buffer(bytearray(LINE) + bytes(record) + bytes(LINE), LINE)
 
 
 def release(arena: Arena) -> None:
@@ -131,9 +138,9 @@ class Shard:
     """`plan` has what all shards of a launch share. If it `is_speculative`, it keeps what the launch overwrites."""
 
     def __init__(self, plan: LaunchState, arrays: Arrays, kernel_info: KernelInfo, is_speculative: bool) -> None:
-        self.state = state = LaunchState.from_buffer_copy(plan)
+        self.state = state = private_copy(plan)
         self._arrays, state.is_speculative = arrays, is_speculative
-        self._kept: list[object] = [nowhere := Region()]
+        self._kept: list[object] = [nowhere := private_copy(Region())]
         self._starts: list[int] = []
         self._table = np.zeros(0, np.uint64)
         self._values: list[tuple[Buffer, DefinednessShadow, int]] = []  # a copy for this thread, and its first count
@@ -148,8 +155,9 @@ class Shard:
         state.attach_handler = self._callback(kernel_info.instrumentation.attach_handler)
 
     def zeros(self, size: int) -> int:
-        self._kept.append(array := np.zeros(size // 8 + 1, np.uint64))
-        return address_of(array)
+        """Aligned, and with room to spare, since shadows are read in whole vectors."""
+        self._kept.append(array := np.zeros(size + 3 * LINE, np.uint8))
+        return address_of(array) + LINE & -LINE
 
     def _callback(self, function: Callable[[int], None]) -> ctypes.c_void_p:
         """No exception can pass through native code, so one stops the launch as a lack of memory does."""
@@ -170,14 +178,14 @@ class Shard:
 
     def add(self, array: Array) -> Region:
         (start, end, buffer, saved, _), state = array, self.state
-        region = Region(start, end, start & -VECTOR_ALIGN, overlaps(self._arrays.written, start, end))
+        region = private_copy(Region(start, end, start & -VECTOR_ALIGN, overlaps(self._arrays.written, start, end)))
         region.pages, region.bitmaps = self.zeros(saved.nbytes), self.zeros(saved.nbytes * state.keeps_footprint)
         if state.is_speculative and self._arrays.may_be_read(array):
             region.saved = address_of(saved)
         may_be_written = overlaps(self._arrays.bounds.written, start, end)
         if buffer and buffer.has_shadow and (may_be_written or buffer.values.undefined):
             _ = buffer.states
-            values = DefinednessShadow.from_buffer_copy(buffer.values) if state.is_speculative else buffer.values
+            values = private_copy(buffer.values) if state.is_speculative else buffer.values
             self._values += [(buffer, values, values.undefined)] * state.is_speculative
             region.values = addressof(values)
         array.regions.append(region)

@@ -126,13 +126,13 @@ class Instrumentation:
 
     def _describe(self, variant: Variant, places: np.ndarray) -> None:
         form, words, rows = variant.form, self._code.view(np.uint32), np.zeros(len(places), _STUB_INFO)
-        rows["plain"], rows["unguarded"] = self._code.view(np.uint64)[places >> 3], ALL_LANES
+        rows["plain"] = self._code.view(np.uint64)[places >> 3]
         at, operands, elements, (_, names) = places // 4 + 2, 0, 0, _stub_needs(form)
         for field in variant.fields:
             numbers = words[at] if field.is_stored else field.size & ALL_LANES
             at = at + field.is_stored
             if field.name == GUARD:
-                rows["guard"], rows["unguarded"], rows["negated"] = numbers, 0, ALL_LANES * (field.prefix == "!")
+                rows["guard"], rows["negated"] = numbers, ALL_LANES * (field.prefix == "!")
             elif field.name in names:
                 rows["operands"][:, operands] = numbers
                 operands += 1

@@ -278,14 +278,14 @@ class OpInfo(Structure):
 
 
 class StubInfo(Structure):
-    """What a stub needs of its op. The lanes that run are those of the register `guard`, or `unguarded`, xor `negated`.
+    """What a stub needs of its op. `guard` is the place of its guard, whose bits `negated` flips; or 0.
 
     Each of a store's `count` values is at a place in the warp, or else has no stride and is at a place in the block.
     """
 
     _fields_ = (
         ("plain", c_void_p),
-        *_fields(c_uint32, "guard unguarded negated count element_bytes"),
+        *_fields(c_uint32, "guard negated count element_bytes"),
         ("operands", c_uint32 * 3),
         *_fields(c_uint32 * VECTOR_ELEMENTS, "value_places value_strides"),
     )

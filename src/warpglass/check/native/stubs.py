@@ -12,7 +12,7 @@ from warpglass.check.native.instrumentation import access_of, is_collective, is_
 from warpglass.check.native.state import WINDOWS, StubInfo
 from warpglass.check.native.support import element, leave_if, number_of
 from warpglass.check.native.vector_clocks import synchronise
-from warpglass.codegen.flow import each_bit, loop, spill, when
+from warpglass.codegen.flow import Variable, each_bit, loop, spill, when
 from warpglass.codegen.ops import copy_bytes, is_zero, select, to_mask
 from warpglass.codegen.record import Record
 from warpglass.codegen.routine import call, tail_call
@@ -41,7 +41,10 @@ class Stub(CheckingHandler):
 
     def build(self) -> None:
         form, info, arguments = self.variant.form, self._info, (self.op, self.warp.pointer, self.block.pointer)
-        self.mask = self.entered & (((self.warp.pointer + info.guard).load(U32) | info.unguarded) ^ info.negated)
+        lanes = Variable(self.entered)
+        with when(info.guard != 0, likely=False):
+            lanes.set(self.entered & ((self.warp.pointer + info.guard).load(U32) ^ info.negated))
+        self.mask = lanes.get()
         if is_collective(form):
             with when((self.mask != 0) & ~self._is_whole_warp(), likely=False):
                 call(self.here.launch.attach_handler, self.place.to(U64))
