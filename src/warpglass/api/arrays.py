@@ -45,7 +45,7 @@ def _span(address: int, shape: tuple[int, ...], strides: tuple[int, ...], itemsi
     return low, high
 
 
-def _is_tensor(value: object) -> bool:
+def is_tensor(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
 
@@ -60,7 +60,7 @@ def as_buffer(array: Any) -> Buffer:
         return array
     if isinstance(array, np.ndarray):
         return _from_numpy(array)
-    if _is_tensor(array):
+    if is_tensor(array):
         return _from_torch(array)
     if not is_array(array):
         raise LaunchError(f"a {type(array).__name__} is not an array; pass a NumPy array, a tensor or a DLPack object")

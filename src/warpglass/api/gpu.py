@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from warpglass.api.arrays import as_buffer
-from warpglass.api.library import Library, load_unit
-from warpglass.api.module import Module
+from warpglass.api.module import Library, Module, load_unit
 from warpglass.engine import workers
 from warpglass.engine.device import Device
 from warpglass.engine.launch import Launch
@@ -49,11 +48,9 @@ class GPU(Context):
             raise Error(f'numerics must be "fast" or "exact", not {reprlib.repr(numerics)}')
         named = find_gpu(gpu)
         spec = host.spec or named
-        limits = (
-            checked_count("stack_bytes", stack_bytes, 512 << 10),
-            checked_count("heap_bytes", heap_bytes, spec.memory_bytes),
-        )
-        super().__init__(host, Device(spec, checked_threads(threads), *limits), numerics)
+        checked_count("stack_bytes", stack_bytes, 512 << 10)
+        checked_count("heap_bytes", heap_bytes, spec.memory_bytes)
+        super().__init__(host, Device(spec, checked_threads(threads), stack_bytes, heap_bytes), numerics)
 
     def __repr__(self) -> str:
         return f"GPU({self.spec.name!r}, threads={self.threads}, numerics={self.numerics!r})"

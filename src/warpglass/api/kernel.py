@@ -5,14 +5,12 @@ from __future__ import annotations
 import reprlib
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from warpglass.api.arguments import pack
-from warpglass.api.checking import check
+from warpglass.api.checking import Report, check
 from warpglass.api.occupancy import occupancy, register_shortage
-from warpglass.api.report import Report
 from warpglass.api.shapes import dimensions, integer
 from warpglass.engine.geometry import checked_geometry
 from warpglass.engine.launch import Launch, Observer
@@ -21,35 +19,21 @@ from warpglass.errors import LaunchError
 from warpglass.hardware.catalogue import find_gpu, for_timing
 from warpglass.hardware.occupancy import Occupancy
 from warpglass.hardware.spec import GpuSpec
-from warpglass.hardware.targets import Target
 from warpglass.ptx.steering import follows_pointers
 from warpglass.ptx.syntax import Function
-from warpglass.runtime.context import Context
 from warpglass.runtime.launches import Configuration, KernelLaunch, LoadedKernel, Shape
 from warpglass.toolchain.names import demangle
 
 if TYPE_CHECKING:
+    from warpglass.api.module import Module
     from warpglass.api.profile import Profile
     from warpglass.timing.result import Progress
 
 _KEPT_GEOMETRIES = 64
 
 
-@dataclass(eq=False, repr=False)
-class Code:
-    """What a kernel knows of its module."""
-
-    gpu: Context
-    ptx: str
-    name: str
-    target: Target
-
-    def __getitem__(self, name: str) -> Kernel:
-        raise NotImplementedError
-
-
 class Kernel(LoadedKernel):
-    def __init__(self, module: Code, program: Program) -> None:
+    def __init__(self, module: Module, program: Program) -> None:
         self.module, self.gpu, self.memory = module, module.gpu, module.gpu.memory
         super().__init__(self.gpu.device, program, module.ptx, self.gpu.numerics == "exact")
         self._geometry = lru_cache(_KEPT_GEOMETRIES)(partial(checked_geometry, program, self.gpu.spec))
@@ -109,7 +93,7 @@ class Kernel(LoadedKernel):
         """
         seed = None if seed is None else integer("seed", seed, 0, 1 << 64)
         launch = self.bind(Configuration(grid, block, args, shared_bytes, cluster, carveout))
-        return Report.of(check(self.name, launch.prepare, strict, seed, after), self.ptx)
+        return check(launch, strict, seed, after)
 
     def profile(
         self,

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from warpglass.api.arrays import as_buffer
 from warpglass.api.gpu import GPU
 from warpglass.engine.device import Fabric
-from warpglass.engine.memory import Allocation
 from warpglass.errors import Error
 from warpglass.hardware.spec import GpuSpec
 from warpglass.isa.machine import ENDPOINT_SHIFT, MULTICAST_WINDOW
@@ -90,10 +89,6 @@ class Node:
         if start != buffer.address or end - start != math.prod(buffer.shape) * buffer.itemsize or start % CHUNK:
             raise Error(f"an endpoint needs a contiguous array that starts on a multiple of {CHUNK} bytes; copy it")
         for allocation, home in self._fabric.homes.items():
-            if _holds(allocation, start, end):
+            if allocation.own_range[0] <= start and end <= allocation.own_range[1]:
                 return home, start, end - start
         raise Error("this array is on no GPU of the node; give it to Node.place first")
-
-
-def _holds(allocation: Allocation, start: int, end: int) -> bool:
-    return allocation.own_range[0] <= start and end <= allocation.own_range[1]

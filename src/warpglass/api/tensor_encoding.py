@@ -79,9 +79,13 @@ class TensorDescription:
         return count * ELEMENT_TYPES[self.element_type].shared_bits // 8
 
 
+def refusal(complaint: str) -> LaunchError:
+    return LaunchError(f"tensor map: {complaint}")
+
+
 def require(holds: bool, complaint: str) -> None:
     if not holds:
-        raise LaunchError(f"tensor map: {complaint}")
+        raise refusal(complaint)
 
 
 def require_choice(name: str, value: object, choices: Collection[object]) -> None:
@@ -98,44 +102,32 @@ def _check_choices(tensor: TensorDescription) -> None:
     require_choice("element_type", tensor.element_type, ELEMENT_TYPES)
     require_choice("interleave", tensor.interleave, layout.INTERLEAVES)
     require_choice("swizzle", tensor.swizzle, layout.SWIZZLES)
-    require(
-        tensor.swizzle_atom is not None, "the swizzle with an 8-byte flip is not supported; use plain 32-byte atoms"
-    )
-    require_choice("swizzle_atom", tensor.swizzle_atom, list(filter(None, layout.SWIZZLE_ATOMS)))
-    require(
-        tensor.swizzle_atom == CHUNK or tensor.swizzle == 128, f"swizzle_atom={tensor.swizzle_atom} needs swizzle=128"
-    )
+    if (atom := tensor.swizzle_atom) is None:
+        raise refusal("the swizzle with an 8-byte flip is not supported; use plain 32-byte atoms")
+    require_choice("swizzle_atom", atom, list(filter(None, layout.SWIZZLE_ATOMS)))
+    require(atom == CHUNK or tensor.swizzle == 128, f"swizzle_atom={atom} needs swizzle=128")
     require_choice("l2_promotion", tensor.l2_promotion, layout.L2_PROMOTIONS)
     require_choice("fill", tensor.fill, FILLS)
-    require(
-        tensor.fill == "zero" or ELEMENT_TYPES[tensor.element_type].is_float,
-        f"fill='nan' needs a floating-point element type of 16 bits or more, not {tensor.element_type}; use 'zero'",
-    )
+    if tensor.fill == "nan" and not ELEMENT_TYPES[name := tensor.element_type].is_float:
+        raise refusal(f"fill='nan' needs a floating-point element type of 16 bits or more, not {name}; use 'zero'")
 
 
 def _check_tensor(tensor: TensorDescription) -> None:
-    lowest, reason = (1, "")
-    if tensor.interleave or isinstance(tensor.box, Column):
-        lowest, reason = 3, " with interleave or im2col"
-    require(
-        lowest <= tensor.rank <= layout.MAX_RANK,
-        f"the rank is {tensor.rank}; reshape the tensor to between {lowest} and {layout.MAX_RANK} dimensions{reason}",
-    )
-    alignment = max(
-        layout.PADDED_ALIGNMENT if ELEMENT_TYPES[tensor.element_type].is_padded else CHUNK, tensor.interleave
-    )
-    require(0 <= tensor.address < 1 << 57, f"the address {tensor.address:#x} is no global address")
-    require(
-        tensor.address % alignment == 0,
-        f"the address {tensor.address:#x} is misaligned; start the tensor on a multiple of {alignment} bytes",
-    )
+    is_image = tensor.interleave or isinstance(tensor.box, Column)
+    lowest, reason = (3, " with interleave or im2col") if is_image else (1, "")
+    if not lowest <= tensor.rank <= layout.MAX_RANK:
+        mend = f"reshape the tensor to between {lowest} and {layout.MAX_RANK} dimensions{reason}"
+        raise refusal(f"the rank is {tensor.rank}; {mend}")
+    address, is_padded = tensor.address, ELEMENT_TYPES[tensor.element_type].is_padded
+    alignment = max(layout.PADDED_ALIGNMENT if is_padded else CHUNK, tensor.interleave)
+    require(0 <= address < 1 << 57, f"the address {address:#x} is no global address")
+    if address % alignment:
+        raise refusal(f"the address {address:#x} is misaligned; start the tensor on a multiple of {alignment} bytes")
     _require_each("shape", tensor.shape, tensor.rank, 1, 1 << 32)
     _require_each("strides", tensor.strides, tensor.rank - 1, 0, (1 << 40) - 1)
+    mend = f"pad the rows to a multiple of {alignment} bytes and slice them"
     for index, stride in enumerate(tensor.strides):
-        require(
-            stride % alignment == 0,
-            f"strides[{index}] is {stride} bytes; pad the rows to a multiple of {alignment} bytes and slice them",
-        )
+        require(stride % alignment == 0, f"strides[{index}] is {stride} bytes; {mend}")
     _require_each("element_strides", tensor.element_strides, tensor.rank, 1, 8)
 
 
@@ -149,38 +141,28 @@ def _check_box(tensor: TensorDescription) -> None:
     row_bytes = tensor.row_elements * bits / 8
     row = f"{name} is {tensor.row_elements} elements, or {row_bytes:g} bytes"
     require(row_bytes % CHUNK == 0, f"{row}; make it a multiple of {CHUNK} bytes ({8 * CHUNK // bits} elements)")
-    if tensor.swizzle and not tensor.interleave:
-        require(
-            row_bytes <= tensor.swizzle,
-            f"{row}, more than swizzle={tensor.swizzle} spans; use at most {8 * tensor.swizzle // bits} elements",
-        )
-    require(
-        tensor.box_bytes <= _LARGEST_BOX,
-        f"the box holds {tensor.box_bytes} bytes, more than an SM's shared memory; keep it within {_LARGEST_BOX}",
-    )
+    if (swizzle := tensor.swizzle) and not tensor.interleave and row_bytes > swizzle:
+        raise refusal(f"{row}, more than swizzle={swizzle} spans; use at most {8 * swizzle // bits} elements")
+    if (size := tensor.box_bytes) > _LARGEST_BOX:
+        raise refusal(f"the box holds {size} bytes, more than an SM's shared memory; keep it within {_LARGEST_BOX}")
 
 
 def _check_packed(tensor: TensorDescription) -> None:
     name, is_padded = tensor.element_type, ELEMENT_TYPES[tensor.element_type].is_padded
     require(not tensor.interleave, f"interleave is not supported with {name}")
     granule = layout.PADDED_ROW if is_padded else 2
-    require(
-        tensor.shape[-1] % granule == 0, f"a row has {tensor.shape[-1]} elements; {name} needs a multiple of {granule}"
-    )
-    if is_padded:
-        require(
-            tensor.row_elements == granule, f"the box is {tensor.row_elements} elements wide; {name} needs {granule}"
-        )
+    if tensor.shape[-1] % granule:
+        raise refusal(f"a row has {tensor.shape[-1]} elements; {name} needs a multiple of {granule}")
+    if is_padded and tensor.row_elements != granule:
+        raise refusal(f"the box is {tensor.row_elements} elements wide; {name} needs {granule}")
     require(name != "uint4_padded" or tensor.swizzle_atom != 64, f"{name} takes a swizzle_atom of 16 or 32")
 
 
 def _check_column(tensor: TensorDescription, column: Column) -> None:
     require(1 <= column.channels <= 256, f"channels is {column.channels}; keep it from 1 to 256")
     require(1 <= column.pixels <= 1024, f"pixels is {column.pixels}; keep it from 1 to 1024")
-    if column.is_wide:
-        require(
-            tensor.swizzle >= 64 and not tensor.interleave, "wide im2col needs swizzle=64 or 128, and no interleave"
-        )
+    if column.is_wide and (tensor.swizzle < 64 or tensor.interleave):
+        raise refusal("wide im2col needs swizzle=64 or 128, and no interleave")
     rank = 3 if column.is_wide else tensor.rank
     reach = 1 << layout.corner_field(layout.LOWER_CORNER, rank, 0).width - 1
     _require_each("lower_corner", column.lower_corner, rank - 2, -reach, reach - 1)
@@ -188,11 +170,8 @@ def _check_column(tensor: TensorDescription, column: Column) -> None:
     for index, (lower, upper) in enumerate(zip(column.lower_corner, column.upper_corner, strict=True)):
         size = tensor.shape[-2 if column.is_wide else index + (2 if tensor.interleave else 1)]
         end = (size + upper + 2**31) % 2**32 - 2**31  # coordinates are signed 32-bit
-        require(
-            lower < end,
-            f"lower_corner[{index}] = {lower} and upper_corner[{index}] = {upper} leave none of {size} pixels "
-            "between them; move them apart",
-        )
+        corners = f"lower_corner[{index}] = {lower} and upper_corner[{index}] = {upper}"
+        require(lower < end, f"{corners} leave none of {size} pixels between them; move them apart")
 
 
 def _fields(tensor: TensorDescription) -> Iterator[tuple[Field, int]]:

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from warpglass.api.arrays import Buffer, as_buffer
-from warpglass.api.tensor_encoding import Column, TensorDescription, require, require_choice
-from warpglass.errors import LaunchError
+from warpglass.api.tensor_encoding import Column, TensorDescription, refusal, require, require_choice
 from warpglass.isa.tma.layout import CHUNK, ELEMENT_TYPES, INTERLEAVES
 
 
@@ -90,10 +89,9 @@ def _element_type_of(buffer: Buffer, override: str | None) -> str:
     """A type that TMA lacks moves as unsigned integers of its size."""
     name = override or (buffer.dtype if buffer.dtype in ELEMENT_TYPES else f"uint{8 * buffer.itemsize}")
     require_choice("element_type", name, ELEMENT_TYPES)
-    require(
-        max(ELEMENT_TYPES[name].bits // 8, 1) == buffer.itemsize,
-        f"element_type {name!r} does not fit the array's {buffer.dtype}; view the array as a type of that size",
-    )
+    if max(ELEMENT_TYPES[name].bits // 8, 1) != buffer.itemsize:
+        mend = "view the array as a type of that size"
+        raise refusal(f"element_type {name!r} does not fit the array's {buffer.dtype}; {mend}")
     return name
 
 
@@ -102,17 +100,13 @@ def _shape_of(buffer: Buffer, interleave: int) -> tuple[int, ...]:
     require_choice("interleave", interleave, INTERLEAVES)
     shape, strides = tuple(buffer.shape), buffer.strides
     require(len(shape) > bool(interleave), f"the rank is {len(shape)}; give the array more dimensions")
-    require(
-        shape[-1] <= 1 or strides[-1] == buffer.itemsize,
-        f"the innermost stride is {strides[-1]} bytes, not one element; pass a contiguous or untransposed array",
-    )
-    if not interleave:
-        return shape
-    require(
-        shape[-1] * buffer.itemsize == interleave and (shape[-2] <= 1 or strides[-2] == interleave),
-        f"interleave={interleave} needs dense groups of {interleave // buffer.itemsize} channels as the last axis",
-    )
-    return shape[:-1]
+    if shape[-1] > 1 and strides[-1] != buffer.itemsize:
+        mend = "pass a contiguous or untransposed array"
+        raise refusal(f"the innermost stride is {strides[-1]} bytes, not one element; {mend}")
+    if interleave and (shape[-1] * buffer.itemsize != interleave or (shape[-2] > 1 and strides[-2] != interleave)):
+        channels = interleave // buffer.itemsize
+        raise refusal(f"interleave={interleave} needs dense groups of {channels} channels as the last axis")
+    return shape[:-1] if interleave else shape
 
 
 def _integers(name: str, values: Any) -> tuple[int, ...]:
@@ -120,4 +114,4 @@ def _integers(name: str, values: Any) -> tuple[int, ...]:
     try:
         return tuple(map(operator.index, values if hasattr(values, "__iter__") else [values]))
     except TypeError:
-        raise LaunchError(f"tensor map: {name} must be integers, not {values!r}") from None
+        raise refusal(f"{name} must be integers, not {values!r}") from None

@@ -18,15 +18,14 @@ from dataclasses import replace
 from warpglass.cli.program import DEFAULT_GPU, add_program_options, add_shapes_option, command_of, settings_of
 from warpglass.errors import Error, print_error
 from warpglass.hardware.catalogue import override
-from warpglass.programs.commands import Command
+from warpglass.programs.commands import Command, Output
 from warpglass.programs.profiling import profile
-from warpglass.programs.session import Settings
-from warpglass.programs.supervisor import Output
 from warpglass.report import terminal
 from warpglass.report.profile import document, page, text, trace
 from warpglass.report.profile.runs import Run
 from warpglass.report.profile.text import WIDTH
 from warpglass.report.program import baseline
+from warpglass.runtime.options import Settings
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -84,12 +83,10 @@ def _profile(command: Command, each_gpu: Iterable[Settings], arguments: argparse
     runs: list[Run] = []
     for settings in each_gpu:
         bases: list[Run] = []
+        options = replace(settings.options, sample=not arguments.no_sample, kernels=arguments.kernel)
         for what_if in dict.fromkeys([(), tuple(arguments.set)]):
-            options = replace(
-                settings.options, what_if=what_if, sample=not arguments.no_sample, kernels=arguments.kernel
-            )
             shown: Output = "hidden" if runs else "stderr" if arguments.json == "-" else "shown"
-            found, outcome = profile(command, replace(settings, options=options), shown)
+            found, outcome = profile(command, replace(settings, options=replace(options, what_if=what_if)), shown)
             for base, run in zip(bases, found, strict=False):
                 run.base = base
             runs += (bases := found)

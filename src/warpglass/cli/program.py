@@ -9,8 +9,7 @@ from warpglass.errors import Error
 from warpglass.files import output
 from warpglass.hardware.catalogue import find_gpu
 from warpglass.programs.commands import Command
-from warpglass.programs.session import Settings
-from warpglass.runtime.options import NUMERICS, Options, checked_threads
+from warpglass.runtime.options import NUMERICS, Options, Settings, checked_threads
 from warpglass.toolchain.dependencies import named_paths
 
 DEFAULT_GPU = "h100"

@@ -5,15 +5,12 @@ from __future__ import annotations
 import sys
 
 from warpglass.cuda.driver import capsules
-from warpglass.frameworks.hooks import Choices, Serve
-from warpglass.frameworks.patching import after_import, require_release
-
-_OLDEST, _NEWEST = (12, 0), (13, 9)
+from warpglass.frameworks.hooks import Serve, after_import
+from warpglass.runtime.options import Settings
 
 
-def install(serve: Serve, choices: Choices) -> None:
+def install(serve: Serve, settings: Settings) -> None:
     """torch imports cuda-bindings wherever it is installed, so nothing is started here."""
-    require_release(sys.modules["cuda.bindings"], _OLDEST, _NEWEST, extra="bindings")
     after_import("cuda.bindings.cyruntime", _replace_runtime)
     after_import("cuda.bindings.cynvrtc", _watch_nvrtc)
     after_import("cuda.bindings.cynvjitlink", lambda: _watch_linker(serve))

@@ -15,11 +15,9 @@ import numpy as np
 from warpglass import operators
 from warpglass.cuda.math.operands import Operand
 from warpglass.cuda.math.routines import Routine
-from warpglass.frameworks.hooks import Choices, Serve
-from warpglass.frameworks.patching import require_release
+from warpglass.frameworks.hooks import Serve
+from warpglass.runtime.options import Settings
 
-_RELEASE = 14, 0
-_NEWEST = 14, 3
 _INDEX = np.dtype(np.int64)
 
 
@@ -37,9 +35,8 @@ def _order(keys: np.ndarray, descending: bool) -> np.ndarray:
     return np.argsort(keys if not descending else ~keys if keys.dtype.kind in "biu" else -keys, kind="stable")
 
 
-def install(serve: Serve, choices: Choices) -> None:
+def install(serve: Serve, settings: Settings) -> None:
     cupy = sys.modules["cupy"]
-    require_release(cupy, _RELEASE, _NEWEST, extra="cupy")
     cupy._core.set_routine_accelerators([])
     cupy._core.set_reduction_accelerators([])
 

@@ -6,19 +6,22 @@ import contextlib
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from warpglass import operators
 from warpglass.cuda.runtime.state import Runtime
-from warpglass.frameworks.hooks import Serve
+from warpglass.frameworks.hooks import Serve, around
 from warpglass.hardware.spec import GpuSpec
 from warpglass.runtime.context import UnknownTime
 from warpglass.runtime.host import host
-from warpglass.runtime.tasks import Event, Stream
+from warpglass.runtime.options import Settings
+from warpglass.runtime.tasks import Event
 from warpglass.runtime.work import NodeType, Work
 
-UNRANKED_MS = 1e9  # behind every predicted time, and before a configuration that does not fit
+Times = float | list[float]  # in milliseconds: one, or one for each quantile
 
+_UNRANKED_MS = 1e9  # behind every predicted time, and before a configuration that does not fit
 _FLUSH_BYTES = 256 << 20
 
 
@@ -34,18 +37,13 @@ class _CacheFlush(Work):
         return [operators.cost(operators.Memset(_FLUSH_BYTES), spec)]
 
 
-def current_stream(runtime: Runtime) -> Stream:
-    torch = sys.modules.get("torch")
+def _measure_ms(runtime: Runtime, call: Callable[[], Any], is_cold: bool = True) -> float:
+    torch, gpu, start, end = sys.modules.get("torch"), runtime.context, Event(), Event()
     handle = torch.cuda.current_stream().cuda_stream if torch and torch.cuda.is_initialized() else 0
-    with host.lock:
-        return runtime.stream(handle)
-
-
-def measure_ms(runtime: Runtime, call: Callable[[], Any], is_cold: bool = True) -> float:
-    gpu, stream, start, end = runtime.context, current_stream(runtime), Event(), Event()
     try:
         with host.timing():
             with host.lock:
+                stream = runtime.stream(handle)
                 gpu.synchronize()
                 gpu.scheduler.submit(stream, _CacheFlush())
                 if is_cold:
@@ -69,20 +67,24 @@ def trying(configuration: str) -> Iterator[None]:
         host.trial.reset(token)
 
 
-def trial_ms(runtime: Runtime, call: Callable[[], Any], is_timed: bool) -> float:
-    if not is_timed:
+def _trial_ms(runtime: Runtime, autotune: str, call: Callable[[], Any]) -> float:
+    if autotune != "fastest":
         call()
-        return UNRANKED_MS
+        return _UNRANKED_MS
     try:
-        return measure_ms(runtime, call)
+        return _measure_ms(runtime, call)
     except UnknownTime as error:
         host.notice(f"{error}; that configuration ranks last")
-        return UNRANKED_MS
+        return _UNRANKED_MS
 
 
-def do_bench(
-    serve: Serve, autotune: str, original: Callable[..., Any], *args: Any, **kwargs: Any
-) -> float | list[float]:
+def time_trial(serve: Serve, autotune: str, call: Callable[[], Any], /, **options: Any) -> Times:
+    """An autotuner's benchmark of one configuration."""
+    time = _trial_ms(serve().runtime, autotune, call)
+    return [time] * len(quantiles) if (quantiles := options.get("quantiles")) else time
+
+
+def do_bench(serve: Serve, autotune: str, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Times:
     """As on a GPU, the first call may tune or fill a cache, and is not timed."""
     options, runtime = inspect.signature(original).bind(*args, **kwargs).arguments, serve().runtime
 
@@ -93,9 +95,13 @@ def do_bench(
 
     if host.trial.get() is None:
         call()
-        time = measure_ms(runtime, call, is_cold="cudagraph" not in original.__name__)
+        time = _measure_ms(runtime, call, is_cold="cudagraph" not in original.__name__)
     else:
-        time = trial_ms(runtime, call, autotune == "fastest")
+        time = _trial_ms(runtime, autotune, call)
     if (quantiles := options.get("quantiles")) is None:
         return [time] if options.get("return_mode") == "all" else time
     return time if len(quantiles) == 1 else [time] * len(quantiles)
+
+
+def adapt_tilelang(serve: Serve, settings: Settings) -> None:
+    around(sys.modules["tilelang.profiler.bench"], "do_bench")(partial(do_bench, serve, settings.autotune))

@@ -39,17 +39,12 @@ class _SharedObject(ctypes.Structure):
     _fields_ = (("file", ctypes.c_char_p), *((name, ctypes.c_uint64) for name in ("base", "symbol", "address")))
 
 
-def is_python() -> bool:
-    """Otherwise Python only hosts a compiled program."""
-    return host.is_python
-
-
 def is_in_runtime(frame: FrameType | None) -> bool:
     """Whether the Python code that was interrupted runs for Warpglass, as an operator on the CPU does."""
     frame = frame or main_frame()
     while frame and str(frame.f_globals.get("__name__")).startswith(("torch.", "numpy.")):
         frame = frame.f_back
-    return is_python() and bool(frame and str(frame.f_globals.get("__name__")).startswith("warpglass."))
+    return host.is_python and bool(frame and str(frame.f_globals.get("__name__")).startswith("warpglass."))
 
 
 def is_in_allocator() -> bool:
@@ -64,7 +59,7 @@ def _is_torch(address: int) -> bool:
 
 
 def python_sides(action: str) -> list[Side]:
-    site = (host.site() or host.site(main_frame())) if is_python() else None
+    site = (host.site() or host.site(main_frame())) if host.is_python else None
     return [Side(action, *site)] if site else []
 
 
@@ -86,16 +81,11 @@ def side(action: str) -> Side:
 @functools.cache
 def _lines_at(address: int) -> list[tuple[str, str, int]]:
     """The function, file and line of the code at an address, and of those that it is inlined in."""
-    found, binary = _SharedObject(), file_at(address)
-    if (
-        not binary.startswith("/")
-        or _OURS.search(binary)
-        or not libc.dladdr(ctypes.c_void_p(address), ctypes.byref(found))
-    ):
+    found, binary, tool = _SharedObject(), file_at(address), shutil.which("addr2line")
+    is_users = binary.startswith("/") and not _OURS.search(binary)
+    if not (tool and is_users and libc.dladdr(ctypes.c_void_p(address), ctypes.byref(found))):
         return []
     is_relocated = ctypes.c_uint16.from_address(found.base + 16).value == 3  # ET_DYN
-    if not (tool := shutil.which("addr2line")):
-        return []
     command = [tool, "-f", "-i", "-e", binary, hex(address - found.base * is_relocated)]
     words = os.fsdecode(subprocess.run(command, capture_output=True, check=False).stdout).splitlines()
     places = (re.match(r"(.*):(\d*)", place) for place in words[1::2])

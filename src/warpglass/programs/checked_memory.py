@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
+from mmap import PAGESIZE
 
 from warpglass.check.allocations import Buffer, Buffers
 from warpglass.check.conflicts import freed_finding, host_finding
@@ -117,7 +118,7 @@ class CheckedMemory:
 
     def guard_waiting(self, item: Item, work: Work) -> None:
         """Work that cannot run yet, as behind a kernel that polls."""
-        for mode, view in _declared(work):
+        for mode, view in declared_views(work):
             if (region := self._region_at(view.address)) and region.kind is not Kind.DEVICE:
                 self.protection.guard(region, view.address, view.end, bool(mode), item)
         self.protection.close()
@@ -126,7 +127,7 @@ class CheckedMemory:
         """The host may still fill a source if a kernel ahead of the copy is polling, since that may be for the host."""
         is_gated = any(item.polls for item in self.pending.values())
         for task, item in self.pending.items():
-            for mode, view in _declared(task.work) if task.work else ():
+            for mode, view in declared_views(task.work) if task.work else ():
                 if (mode or (writes and not is_gated)) and view.is_dense and view.address <= address < view.end:
                     return Record(item, mode, None)
         return None
@@ -160,7 +161,7 @@ class CheckedMemory:
         """Runs in a signal handler, on the thread that has touched a protected page or a watched word."""
         if writes >= BREAKPOINT:
             return self._judge_value(address, is_moved=writes > BREAKPOINT)
-        region = self._region_at(address) or self._region_at(address & -self.protection.page_bytes)
+        region = self._region_at(address) or self._region_at(address & -PAGESIZE)
         if region is None:
             return self._judge_freed(address, writes)
         running = [(task, item) for task, item in list(self.pending.items()) if task.is_running]
@@ -180,7 +181,7 @@ class CheckedMemory:
             message = f"The host {_verb(writes)} {buffer.name if buffer else region.name}, which is device memory. "
             message += "On a machine with a GPU that is a segmentation fault."
             mend = "Copy the data to the host first, or use managed memory."
-            compiled = call_sites.native_side(_verb(writes)) if call_sites.is_python() else None
+            compiled = call_sites.native_side(_verb(writes)) if host.is_python else None
             self._reporter.add("", finding_at("host-access", message, mend, [side, compiled], buffer, address))
             self.protection.open(region, region.start, region.end)
             return RETRY
@@ -202,13 +203,13 @@ class CheckedMemory:
     def report_leaks(self) -> None:
         """Python's libraries keep their memory for as long as the process lives."""
         for whole, region in self._owners.items():
-            if region.pages is not None and not (call_sites.is_python() or self._reporter.has_fault):
+            if region.pages is not None and not (host.is_python or self._reporter.has_fault):
                 mend = "Free it with cudaFree, or with cudaFreeHost if it is pinned."
                 message = f"The program ends without freeing {whole.name}."
                 self._reporter.add("", finding_at("leak", message, mend, [whole.made]), is_note=True)
 
 
-def _declared(work: Work) -> list[tuple[int, View]]:
+def declared_views(work: Work) -> list[tuple[int, View]]:
     return [(mode, View(*each[:4])) for mode, side in enumerate((work.reads, work.writes)) for each in side]
 
 

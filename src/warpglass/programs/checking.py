@@ -21,7 +21,7 @@ from warpglass.check.symbols import kernel_name
 from warpglass.cuda import gate
 from warpglass.engine.memory import Allocation
 from warpglass.programs import call_sites
-from warpglass.programs.checked_memory import CheckedMemory
+from warpglass.programs.checked_memory import CheckedMemory, declared_views
 from warpglass.programs.records import Reporter
 from warpglass.runtime.host import host
 from warpglass.runtime.launches import KernelLaunch, prepare_together
@@ -36,20 +36,14 @@ _ALLOCATING = {NodeType.ALLOCATE: conflicts.ALLOCATES, NodeType.FREE: conflicts.
 
 
 def _stream_name(stream: Stream) -> str:
-    return (f"stream {stream.number}" if stream.number else "the default stream") + f" of GPU {stream.device}" * bool(
-        stream.device
-    )
+    name = f"stream {stream.number}" if stream.number else "the default stream"
+    return f"{name} of GPU {stream.device}" if stream.device else name
 
 
 def _host_sides(work: Work) -> list[Side]:
     """An extension's launch has a line of C++ as well as one of Python."""
-    is_extension = isinstance(work, KernelLaunch) and not work.raises and call_sites.is_python()
+    is_extension = isinstance(work, KernelLaunch) and not work.raises and host.is_python
     return [call_sites.side("issues it"), *([call_sites.native_side("launches it")] if is_extension else [])]
-
-
-def _views(work: Work) -> tuple[list[View], list[View]]:
-    reads, writes = ([View(*each[:4]) for each in side] for side in (work.reads, work.writes))
-    return reads, writes
 
 
 def _view_of(argument: Allocation) -> View:
@@ -135,15 +129,12 @@ class ProgramChecker(Observer):
         item.buffers = blocks if is_replay else self._blocks_of(work)
 
     def execute(self, tasks: Sequence[Task]) -> bool:
-        self._execute({each.item: each.work for each in tasks if each.item and each.work}, tasks[0].trial)
-        return True
-
-    def _execute(self, works: dict[Item, Work], trial: str | None = None) -> None:
-        item, work = next(iter(works.items()))
+        works: dict[Item, Work] = {each.item: each.work for each in tasks if each.item and each.work}
         if launches := {item: work for item, work in works.items() if isinstance(work, KernelLaunch)}:
-            self._launch(launches, trial)
+            self._launch(launches, tasks[0].trial)
         else:
-            self._run(item, work)
+            self._run(*next(iter(works.items())))
+        return True
 
     def executed(self, task: Task) -> None:
         if item := self._memory.pending.pop(task, None):
@@ -173,12 +164,12 @@ class ProgramChecker(Observer):
         self._reporter.flush()
 
     def _run(self, item: Item, work: Work) -> None:
-        reads, writes = _views(work)
+        modes = declared_views(work)
+        reads, writes = ([view for mode, view in modes if mode == side] for side in (Mode.READS, Mode.WRITES))
         self._running, self._reporter.operations = item, self._reporter.operations + 1
         if work.kind is NodeType.ALLOCATE and (new := self._memory.latest) and not item.is_replay:
             self._compare({item: [Access(Mode.WRITES, View(new.start, new.end - new.start).pages())]})
-        modes = [(mode, view) for mode, side in ((Mode.READS, reads), (Mode.WRITES, writes)) for view in side]
-        footprint = [Access(int(mode), view.pages()) for mode, view in modes if not self._is_staged(work, view)]
+        footprint = [Access(mode, view.pages()) for mode, view in modes if not self._is_staged(work, view)]
         whole = (self._buffers.at(view.address) for _, view in modes)
         item.buffers = [*item.buffers, *(each for each in whole if each and not each.is_block)]
         self._compare({item: footprint})

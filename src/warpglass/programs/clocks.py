@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from warpglass.frameworks.patching import after_import
+from warpglass.frameworks.hooks import after_import
 
 if TYPE_CHECKING:
     from warpglass.runtime.host import Host

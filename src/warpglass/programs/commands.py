@@ -1,28 +1,46 @@
-"""What a user puts after a verb: a Python script, CUDA sources, or any other command."""
+"""Runs what a user puts after a verb: a Python script, CUDA sources, or any other command.
+
+Signals reach all its processes, and none of them is left behind.
+"""
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 import shutil
+import signal
+import subprocess
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import closing
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from warpglass.errors import Error, LoadError, print_error
 from warpglass.hardware.spec import GpuSpec
 from warpglass.programs import toolkit
-from warpglass.programs.session import Failure, Session, Settings
-from warpglass.programs.supervisor import Output, supervise
+from warpglass.programs.session import Failure, Session
+from warpglass.runtime.options import Settings
 from warpglass.toolchain import recipe
+
+if TYPE_CHECKING:
+    import psutil
+
+Output: TypeAlias = Literal["shown", "stderr", "hidden"]
 
 NOT_BUILT = 2
 
 _DEVICE_ONLY_SUFFIXES = (".cuh", ".ptx")
 _ASSIGNMENT = re.compile(r"[A-Z_][A-Z0-9_]*=")
 _SAMPLE_BYTES = 4096
+_SIGNALLED = 128
+_SET_DEATH_SIGNAL, _SET_SUBREAPER = 1, 36  # of prctl
+_FROM_TERMINAL = 0x80  # SI_KERNEL: every process in the foreground has had it
+_ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
+_WATCHED = {*_ENDING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGCHLD}
+_TICK_SECONDS, _GRACE_SECONDS, _TERMINATION_SECONDS = 0.2, 5.0, 2.0
 
 
 class Outcome(NamedTuple):
@@ -54,7 +72,7 @@ class Command:
             print_error(str(error))
             return Outcome(NOT_BUILT, failure=str(error))
         with closing(Session(settings)) as session:
-            ending = supervise(command, os.environ | toolkit.environment(session), output)
+            ending = _supervise(command, os.environ | toolkit.environment(session), output)
             failure, cause = f"it exited with status {ending.status}", None
             first: str | None = None
             for record in session.records():
@@ -65,9 +83,9 @@ class Command:
                     take(record)
         if cause and ending.status and not (ending.is_interrupted or cause.startswith("ChildFailedError")):
             print_error(f"the first rank to fail did so with: {cause}")
-        if ending.crash:
-            print_error(failure := f"the program's host code ended with {ending.crash}")
-        return Outcome(ending.status, ending.is_interrupted, failure if ending.status else None)
+        if ending.failure:
+            print_error(failure := ending.failure)
+        return ending._replace(failure=failure if ending.status else None)
 
     def _built(self, sources: recipe.Recipe, spec: GpuSpec) -> list[str]:
         from warpglass.toolchain import programs
@@ -109,3 +127,93 @@ def _start_of(path: str, wanted: str) -> bytes:
             return file.read(_SAMPLE_BYTES) if os.path.isfile(path) else b""
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}; pass the path of {wanted}") from None
+
+
+def _supervise(command: Sequence[str], environment: Mapping[str, str], output: Output) -> Outcome:
+    """`output` is what becomes of the command's standard output. The only failure that it gives is a crash."""
+    prctl = ctypes.CDLL(None).prctl
+    prctl(_SET_SUBREAPER, 1, 0, 0, 0)
+    sys.stdout.flush()
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _WATCHED)
+
+    def prepare() -> None:
+        prctl(_SET_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    try:
+        stdout = {"shown": None, "stderr": 2, "hidden": subprocess.DEVNULL}[output]
+        try:
+            # Descriptors stay open for make's job server and the shell's process substitution.
+            child = subprocess.Popen(command, env=environment, stdout=stdout, preexec_fn=prepare, close_fds=False)
+        except OSError as error:
+            raise Error(f"cannot run {command[0]}: {error.strerror}") from None
+        tree = _ProcessTree(child)
+        tree.wait()
+        tree.end_the_rest()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        prctl(_SET_SUBREAPER, 0, 0, 0, 0)
+    if (status := child.returncode) >= 0:
+        return Outcome(status, tree.is_interrupted or status == _SIGNALLED + signal.SIGPIPE)
+    if tree.is_interrupted or -status in (*_ENDING, signal.SIGPIPE):
+        return Outcome(_SIGNALLED - status, is_interrupted=True)
+    name = signal.Signals(-status).name if -status in list(signal.Signals) else f"signal {-status}"
+    return Outcome(_SIGNALLED - status, failure=f"the program's host code ended with {name}")
+
+
+class _ProcessTree:
+    """The command's process with its descendants, of which the orphans become this process's children."""
+
+    def __init__(self, child: subprocess.Popen[bytes]) -> None:
+        import psutil
+
+        self._child, self._psutil, self.is_interrupted = child, psutil, False
+        start = psutil.Process(child.pid).create_time()
+        self._older = [each for each in psutil.Process().children() if each.create_time() < start]
+
+    def _living(self) -> list[psutil.Process]:
+        """This also reaps the orphans that have ended."""
+        living = []
+        for root in self._psutil.Process().children():
+            with suppress(self._psutil.Error, ChildProcessError):
+                if root not in self._older and (root.pid == self._child.pid or not os.waitpid(root.pid, os.WNOHANG)[0]):
+                    living += [root, *root.children(recursive=True)]
+        return living
+
+    def _send(self, number: int) -> None:
+        for process in self._living():
+            with suppress(self._psutil.Error):
+                process.send_signal(number)
+
+    def _pass_on_signals(self, seconds: float) -> None:
+        if (received := signal.sigtimedwait(_WATCHED, seconds)) is None:
+            return
+        if received.si_signo in _ENDING:
+            self.is_interrupted = True
+            if received.si_code != _FROM_TERMINAL:
+                self._send(received.si_signo)
+        elif received.si_signo != signal.SIGCHLD:
+            self._child.send_signal(received.si_signo)
+        elif received.si_pid != self._child.pid:
+            self._living()
+
+    def wait(self) -> None:
+        while self._child.poll() is None:
+            self._pass_on_signals(_TICK_SECONDS)
+
+    def _outlasts(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while (living := self._living()) and time.monotonic() < deadline:
+            self._pass_on_signals(_TICK_SECONDS)
+        return bool(living)
+
+    def end_the_rest(self) -> None:
+        if not self._outlasts(_TERMINATION_SECONDS if self.is_interrupted else _GRACE_SECONDS):
+            return
+        with suppress(self._psutil.Error):
+            names = sorted({each.name() for each in self._living()})
+            print_error(f"ending what the command left running: {', '.join(names)}")
+        self._send(signal.SIGTERM)
+        if self._outlasts(_TERMINATION_SECONDS):
+            self._send(signal.SIGKILL)
+            self._outlasts(_TERMINATION_SECONDS)

@@ -6,7 +6,7 @@ import itertools
 import os
 import sys
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -15,13 +15,13 @@ from warpglass import operators
 from warpglass.engine.device import Device
 from warpglass.hardware.spec import GpuSpec
 from warpglass.programs import call_sites, member, session
-from warpglass.programs.holdings import Holdings
 from warpglass.report.profile import progress
-from warpglass.report.program.records import Item, Kind, Label, Origin, Stretch
+from warpglass.report.program.records import Item, Kind, Label, Origin, Peak, Stretch
 from warpglass.runtime import memory
 from warpglass.runtime.collectives import Collective
 from warpglass.runtime.host import host
 from warpglass.runtime.launches import KernelLaunch
+from warpglass.runtime.memory import Region
 from warpglass.runtime.observers import Observer
 from warpglass.runtime.options import is_chosen
 from warpglass.runtime.prediction import Prediction
@@ -66,13 +66,79 @@ class _Issue(NamedTuple):
     memory: tuple[int, int]
 
 
+class _MemoryUse:
+    """Which lines hold a GPU's memory: a caching allocator's blocks, and the allocations that it does not cut up."""
+
+    def __init__(self) -> None:
+        self._live: dict[int, tuple[Origin, int]] = {}
+        self._holders = Counter[Origin]()
+        self._regions = set[Region]()
+        self._fresh: list[tuple[Region, Origin]] = []  # it is not yet known whether these will be cut up
+        self._used = self._reserved = self._recent = self._most_reserved = 0
+        self._peak = self._told = Peak(0, 0, {})
+
+    def allocate(self, region: Region, start: int, size: int) -> None:
+        if region not in self._regions:
+            self._regions.add(region)
+            self._fresh.append((region, _origin()))
+            self._reserved += size
+            self._most_reserved = max(self._most_reserved, self._reserved)
+        else:
+            self._settle()
+            self._release(start)
+            self._hold(start, size, _origin())
+
+    def free(self, region: Region, start: int, size: int) -> None:
+        self._settle()
+        self._release(start)
+        if region.is_freed:
+            self._regions.discard(region)
+            self._reserved -= size
+
+    def sample(self) -> tuple[int, int]:
+        """The most that was in use since the last call, and what is reserved."""
+        self._settle()
+        recent, self._recent = max(self._recent, self._used), 0
+        return recent, self._reserved
+
+    def new_peak(self) -> Peak | None:
+        """If it has changed since the last call."""
+        self._settle()
+        self._note_peak()
+        told, self._told = self._told, self._peak._replace(reserved_bytes=self._most_reserved)
+        return self._told if told[:2] != self._told[:2] else None
+
+    def _settle(self) -> None:
+        while self._fresh:
+            region, origin = self._fresh.pop()
+            if region.blocks is None:
+                self._hold(region.start, region.size, origin)
+
+    def _hold(self, start: int, size: int, origin: Origin) -> None:
+        self._live[start] = origin, size
+        self._holders[origin] += size
+        self._used += size
+        self._recent = max(self._recent, self._used)
+
+    def _release(self, start: int) -> None:
+        if start in self._live:
+            self._note_peak()
+            origin, size = self._live.pop(start)
+            self._holders[origin] -= size
+            self._used -= size
+
+    def _note_peak(self) -> None:
+        if self._used > self._peak.used_bytes:
+            self._peak = Peak(self._used, 0, {origin: size for origin, size in self._holders.items() if size})
+
+
 class Profiler(Observer):
     follows_blocks = True
 
     def __init__(self) -> None:
         self._begin()
         self._captured = WeakKeyDictionary[Work, Origin]()
-        self._holdings = defaultdict[int, Holdings](lambda: Holdings(_origin))
+        self._memory_use = defaultdict[int, _MemoryUse](_MemoryUse)
         os.register_at_fork(after_in_child=self._begin)
         if exits := sys.modules.get("multiprocessing.util"):  # its forked workers end with `os._exit`
             exits.Finalize(None, host.finish_work, exitpriority=-1)
@@ -107,13 +173,13 @@ class Profiler(Observer):
             self._cut_us += self._seen_us - before_us
         return before_us
 
-    def allocated(self, region: memory.Region, start: int, size: int) -> None:
+    def allocated(self, region: Region, start: int, size: int) -> None:
         if region.kind >= memory.Kind.DEVICE:
-            self._holdings[region.device].allocate(region, start, size)
+            self._memory_use[region.device].allocate(region, start, size)
 
-    def freed(self, region: memory.Region, start: int, size: int) -> None:
+    def freed(self, region: Region, start: int, size: int) -> None:
         if region.kind >= memory.Kind.DEVICE:
-            self._holdings[region.device].free(region, start, size)
+            self._memory_use[region.device].free(region, start, size)
 
     def captured(self, work: Work) -> None:
         self._captured[work] = _origin(work)
@@ -128,9 +194,8 @@ class Profiler(Observer):
             threads = None, threading.get_ident(), origin.phase == "backward" and threading.main_thread().ident
             open_ranges = itertools.islice(reversed(host.ranges.values()), _MOST_RANGES)
             ranges = tuple(dict.fromkeys(each.name for each in open_ranges if each.thread in threads))
-            self._issues[task] = _Issue(
-                origin, ranges, called_us, self._cut_us, self._holdings[task.stream.device].sample()
-            )
+            memory_use = self._memory_use[task.stream.device].sample()
+            self._issues[task] = _Issue(origin, ranges, called_us, self._cut_us, memory_use)
 
     def predicted(self, task: Task, prediction: Prediction) -> None:
         if isinstance(launch := task.work, KernelLaunch) and is_chosen(launch.name, host.options.kernels):
@@ -161,16 +226,16 @@ class Profiler(Observer):
         if label not in self._labels:
             self._labels[label] = len(self._labels)
             self._send(label, device)
-        called, issued, start, end = (
-            us - issue.cut_us for us in (issue.called_us, span.issued_us, span.start_us, span.end_us)
-        )
+        cut_us = issue.cut_us
+        times = issue.called_us - cut_us, span.issued_us - cut_us, span.start_us - cut_us, span.end_us - cut_us
         size = span.work.size if isinstance(span.work, Copy) else 0
         late_us = sum(each.time_us for each in span.costs if not each.kernels) if label.link else 0.0
-        times = called, issued, start, end
         self._send(Item(self._labels[label], span.stream, *times, size, saving_us, *issue.memory, late_us), device)
         if label.kind == "to_device" and label.flaw and not label.is_replayed:  # the call returns once it is staged
             self._seen_us = max(self._seen_us, span.end_us)
-            self._send(Stretch("sync", _WAITING, label.origin.site, issued, end), device)
+            self._send(
+                Stretch("sync", _WAITING, label.origin.site, span.issued_us - cut_us, span.end_us - cut_us), device
+            )
 
     def waited(self, task: Task) -> None:
         start_us = self._tick()
@@ -183,24 +248,18 @@ class Profiler(Observer):
         self._tick()
         times = range.start_us - self._cuts.pop(range, self._cut_us), self._seen_us - self._cut_us
         if host.trial.get() is None:
-            self._send(
-                Stretch(
-                    "sleep" if range.is_sleep else "range",
-                    range.name,
-                    _origin().site if range.is_sleep else None,
-                    *times,
-                )
-            )
+            site = _origin().site if range.is_sleep else None
+            self._send(Stretch("sleep" if range.is_sleep else "range", range.name, site, *times))
 
     def ended(self) -> None:
-        for device, holdings in self._holdings.items():
-            if peak := holdings.new_peak():
+        for device, use in self._memory_use.items():
+            if peak := use.new_peak():
                 self._send(peak, device)
 
 
 def _origin(work: Work | None = None) -> Origin:
     """Of the calling thread, which is issuing `work`."""
-    if not call_sites.is_python():
+    if not host.is_python:
         return Origin(call_sites.site_of(call_sites.native_side("")))
     site = (work and work.site) or host.site()
     origins = sys.modules.get("warpglass.frameworks.torch.origins")

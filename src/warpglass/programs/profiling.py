@@ -8,13 +8,12 @@ from dataclasses import replace
 
 from warpglass.hardware.catalogue import override
 from warpglass.hardware.spec import GpuSpec
-from warpglass.programs.commands import Command, Outcome
+from warpglass.programs.commands import Command, Outcome, Output
 from warpglass.programs.profiler import Launched, Profiler, Sent
-from warpglass.programs.session import Settings
-from warpglass.programs.supervisor import Output
 from warpglass.report.profile.runs import Launches, Run
 from warpglass.report.program.activity import Track
 from warpglass.report.program.records import Item, Label, Peak, Stretch
+from warpglass.runtime.options import Settings
 from warpglass.timing.result import Profile
 
 
@@ -102,9 +101,8 @@ def profile(
     """Runs the command once. `take` gets the records of any other observers."""
     gatherer = _Gatherer(settings.options.what_if, take)
     options, observers = replace(settings.options, keeps_time=True), [Profiler, *settings.observers]
-    outcome = command.run(
-        replace(settings, options=options, observers=observers, is_profiled=True), gatherer.take, output
-    )
+    settings = replace(settings, options=options, observers=observers, is_profiled=True)
+    outcome = command.run(settings, gatherer.take, output)
     gatherer.close()
     runs = list(gatherer.runs.values()) or [gatherer.run_on(settings.spec)]
     for run in runs:

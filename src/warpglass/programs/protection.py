@@ -45,8 +45,6 @@ def _whole_pages(start: int, end: int) -> Range:
 class Protection:
     """`judge` gets each address that faults, and whether it is written; -1 where the CPU does not tell."""
 
-    page_bytes = PAGE
-
     def __init__(self, judge: Callable[[int, int], int]) -> None:
         self._judge = _Judge(judge)
         self._forbidden: set[Region] = set()

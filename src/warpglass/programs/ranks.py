@@ -12,12 +12,13 @@ from warpglass.errors import print_error
 from warpglass.programs import session, standing_in
 from warpglass.runtime import pointers
 from warpglass.runtime.cluster import Cluster, machine_gpus, visible_gpus
+from warpglass.runtime.options import Settings
 from warpglass.runtime.work import Site
 
 _STOPPED = 1
 
 
-def machine(settings: session.Settings) -> tuple[list[GPU], Cluster]:
+def machine(settings: Settings) -> tuple[list[GPU], Cluster]:
     count = machine_gpus(settings.gpus)
     gpus = []
     for number, slot in enumerate(visible_gpus(count)):

@@ -44,9 +44,8 @@ def _answer(gpus: list[_Fields], words: list[str]) -> str:
     styles, names = options.format.split(","), [name.strip() for name in options.query_gpu.split(",")]
     table = [[fields.get(name, ("[N/A]", "")) for name in names] for fields in gpus]
     header = [f"{name} [{unit}]" if unit else name for name, (_, unit) in zip(names, table[0], strict=True)]
-    rows = [
-        [f"{value} {unit}" if unit and "nounits" not in styles else str(value) for value, unit in row] for row in table
-    ]
+    has_units = "nounits" not in styles
+    rows = [[f"{value} {unit}" if unit and has_units else str(value) for value, unit in row] for row in table]
     return "\n".join(map(", ".join, rows if "noheader" in styles else [header, *rows]))
 
 

@@ -9,6 +9,7 @@ from warpglass.errors import print_error
 RANKS, STRIDE = "WARPGLASS_RANKS", "WARPGLASS_RANK_STRIDE"
 
 _GPUS_IN_A_HOST = 8
+_MASTER = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
 _REFUSED = 2
 
 
@@ -16,10 +17,7 @@ def environment(ranks: int, rank: int = 0) -> dict[str, str]:
     """As torchrun would set it."""
     local = min(ranks, _GPUS_IN_A_HOST)
     figures = {RANKS: ranks, "WORLD_SIZE": ranks, "RANK": rank, "LOCAL_WORLD_SIZE": local, "LOCAL_RANK": rank % local}
-    address = {
-        "MASTER_ADDR": os.environ.get("MASTER_ADDR", "127.0.0.1"),
-        "MASTER_PORT": os.environ.get("MASTER_PORT", "0"),
-    }
+    address = {name: os.environ.get(name, usual) for name, usual in _MASTER.items()}
     return {name: str(figure) for name, figure in figures.items()} | address
 
 

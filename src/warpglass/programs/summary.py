@@ -9,6 +9,7 @@ from warpglass.engine.geometry import Dim3
 from warpglass.programs import session
 from warpglass.runtime.launches import KernelLaunch
 from warpglass.runtime.observers import Observer
+from warpglass.runtime.options import Settings
 from warpglass.runtime.tasks import Task
 
 VERSION = 1
@@ -30,7 +31,7 @@ class LaunchCounter(Observer):
             session.send(Counted(launch.name, gpu, shape.grid, shape.block, shape.cluster, shape.shared_bytes))
 
 
-def document(counts: Counter[Counted], settings: session.Settings, program: str, exit_status: int) -> dict[str, Any]:
+def document(counts: Counter[Counted], settings: Settings, program: str, exit_status: int) -> dict[str, Any]:
     """Equal launches share one entry, so a long run makes a short summary."""
     return {
         "version": VERSION,

@@ -106,10 +106,8 @@ def _gpus(by_gpu: list[tuple[GpuSpec, list[Verdict]]]) -> Table:
         reason = f"in {printable(verdict.unit.name)}, {verdict.reason}" if differs else verdict.reason
         targets = dict.fromkeys(_target(other.ptx) or "nothing" for other in found)
         runs = ", ".join(targets) if len(targets) == 1 or "nothing" not in targets else "some kernels"
-        style = "bold" if verdict.image is None else None
-        table.add_row(
-            spec.name, dotted_capability(spec.capability), _OUTCOMES[verdict.outcome], runs, reason, style=style
-        )
+        cells = spec.name, dotted_capability(spec.capability), _OUTCOMES[verdict.outcome], runs, reason
+        table.add_row(*cells, style="bold" if verdict.image is None else None)
     return table
 
 

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from warpglass.hardware.occupancy import Change, Occupancy
 from warpglass.report import terminal
+from warpglass.report.profile.words import counted
 from warpglass.toolchain.names import demangle
 from warpglass.toolchain.ptxas import Resources
 
@@ -55,7 +56,7 @@ def _headline(result: Occupancy) -> str:
     if result.reason:
         return f"{result.spec.name}: 0 blocks per SM, so the launch would fail: {result.reason}"
     return (
-        f"{result.spec.name}: {_blocks(result.blocks_per_sm)} per SM, {result.warps_per_sm} of "
+        f"{result.spec.name}: {counted(result.blocks_per_sm, 'block')} per SM, {result.warps_per_sm} of "
         f"{result.spec.sm.max_warps} warps ({result.fraction:.0%}), "
         f"limited by {describe_limiters(result)}"
     )
@@ -86,9 +87,9 @@ def _facts(result: Occupancy) -> Iterator[tuple[str, str]]:
     if size := result.demand.cluster_blocks:
         yield "clusters", f"{result.blocks_per_wave // size:,} at once, since each stays within a GPC"
     if result.waves is not None:
-        tail = f"a tail of {_blocks(result.tail_blocks)}" if result.tail_blocks else "no tail"
+        tail = f"a tail of {counted(result.tail_blocks, 'block')}" if result.tail_blocks else "no tail"
         filled = f"{result.wave_efficiency:.0%} of the slots filled"
-        yield "waves", f"{result.waves:,.2f} of {_blocks(result.blocks_per_wave)}; {tail}; {filled}"
+        yield "waves", f"{result.waves:,.2f} of {counted(result.blocks_per_wave, 'block')}; {tail}; {filled}"
     for index, change in enumerate(result.changes):
         yield "or" if index else "to raise it", describe_change(change)
     if not result.changes and result.fraction < 1:
@@ -101,8 +102,4 @@ def describe_limiters(result: Occupancy) -> str:
 
 def describe_change(change: Change) -> str:
     values = " and ".join(_CHANGES[name].format(value) for name, value in change.values.items())
-    return f"{values}: {_blocks(change.blocks_per_sm)}, {change.warps_per_sm} warps"
-
-
-def _blocks(count: int) -> str:
-    return f"{count:,} block{'' if count == 1 else 's'}"
+    return f"{values}: {counted(change.blocks_per_sm, 'block')}, {change.warps_per_sm} warps"

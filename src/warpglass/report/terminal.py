@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 import sys
+from functools import partial
 
 from rich import box
 from rich.console import Console, RenderableType
 from rich.table import Table
 
 _PIPED_WIDTH = 240
+_console = partial(Console, markup=False, emoji=False, highlight=False)  # nothing in a text is read as markup
 
 
 def show(renderable: RenderableType, widest: int | None = None, apart: bool = False) -> None:
-    """Print to standard output, after an empty line if `apart`. Text stays text: nothing in it is read as markup."""
-    console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+    """Print to standard output, after an empty line if `apart`."""
+    console = _console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)
     console.width = min(console.width, widest or console.width)
     print("\n" * apart + _captured(console, renderable))
 
 
 def plain(renderable: RenderableType, width: int) -> str:
     """Without colour, and in characters that standard output can take."""
-    return _captured(
-        Console(markup=False, emoji=False, highlight=False, width=width, color_system=None, force_jupyter=False),
-        renderable,
-    )
+    return _captured(_console(width=width, color_system=None, force_jupyter=False), renderable)
 
 
 def _captured(console: Console, renderable: RenderableType) -> str:

@@ -5,13 +5,19 @@ from __future__ import annotations
 import fnmatch
 import os
 import reprlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from warpglass.errors import Error
 
+if TYPE_CHECKING:
+    from warpglass.hardware.spec import GpuSpec
+    from warpglass.runtime.observers import Observer
+
 NUMERICS = ("fast", "exact")
 MAX_THREADS = 1024
+_MOST_OVERRUN_BYTES, _MOST_GPUS, _MOST_RANKS = 1 << 20, 256, 1 << 20
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,38 @@ class Options:
     sample: bool = True
     kernels: Sequence[str] = ()
     runs_trials: bool = False
+
+
+@dataclass(frozen=True)
+class Settings:
+    """With `is_forced`, a script that names its own GPU gets `spec` all the same.
+
+    Autotuning keeps the `fastest` configuration, or the `first` that fits. `untimed` also launches the others. Kernels
+    may touch `overrun_bytes` behind each tensor. Each process that uses a GPU makes its own `observers`.
+
+    The machine has `gpus`, or with None one for each of torchrun's ranks. The processes stand for a job of `ranks`.
+    """
+
+    spec: GpuSpec
+    numerics: str = "exact"
+    threads: int | None = None
+    is_forced: bool = False
+    autotune: str = "fastest"
+    overrun_bytes: int = 0
+    is_profiled: bool = False
+    options: Options = field(default_factory=Options)
+    observers: Sequence[Callable[[], Observer]] = ()
+    gpus: int | None = None
+    ranks: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, count, most in (("GPUs", self.gpus, _MOST_GPUS), ("ranks", self.ranks, _MOST_RANKS)):
+            if count is not None:
+                checked_count(f"the number of {name}", count, most)
+        if self.ranks and not self.options.shapes_only:
+            raise Error("--ranks leaves out the other ranks' values; add --shapes-only")
+        if not 0 <= (size := self.overrun_bytes) <= _MOST_OVERRUN_BYTES:
+            raise Error(f"the overrun to allow must be from 0 to {_MOST_OVERRUN_BYTES} bytes, not {size}")
 
 
 def is_chosen(symbol: str, kernels: Sequence[str]) -> bool:

@@ -18,7 +18,7 @@ from warpglass.programs.records import Checked
 from warpglass.report.profile.runs import Run
 from warpglass.runtime.launches import KernelLaunch
 from warpglass.runtime.observers import Observer
-from warpglass.runtime.options import Options
+from warpglass.runtime.options import Options, Settings
 from warpglass.runtime.status import CudaError
 from warpglass.runtime.tasks import Task
 from warpglass.toolchain import recipe
@@ -71,7 +71,7 @@ class CudaProgram(CudaTarget):
         records, made = list[Any](), trial.Launches(question)
         observers: list[Callable[[], Observer]] = [partial(_Watcher, question)]
         observers += [partial(ProgramChecker, False, None)] * (question.task == "check")
-        settings = session.Settings(question.spec, options=Options(kernels=self.kernels), observers=observers)
+        settings = Settings(question.spec, options=Options(kernels=self.kernels), observers=observers)
         if question.task == "profile":
             runs, outcome = profiling.profile(command, settings, "shown", records.append)
         else:

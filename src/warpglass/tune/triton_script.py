@@ -22,15 +22,14 @@ import numpy as np
 from warpglass.api.kernel import Kernel
 from warpglass.errors import Error
 from warpglass.files.cache import digest
-from warpglass.frameworks.patching import after_import, around
+from warpglass.frameworks.hooks import after_import, around
 from warpglass.hardware.spec import GpuSpec
-from warpglass.programs import exceptions, member
+from warpglass.programs import member
 from warpglass.programs.commands import Command
-from warpglass.programs.session import Settings
 from warpglass.runtime.host import host
 from warpglass.runtime.launches import Configuration, KernelLaunch
 from warpglass.runtime.observers import Observer
-from warpglass.runtime.options import is_chosen
+from warpglass.runtime.options import Settings, is_chosen
 from warpglass.runtime.tasks import Task
 from warpglass.tune import arrays, target
 from warpglass.tune.processes import Channel, Unfinished
@@ -103,8 +102,8 @@ class _Run:
         except SystemExit as stop:
             return f"it exited with status {stop.code}" if stop.code else None
         except Exception as error:
-            exceptions.hide_our_frames(error, set())
-            return exceptions.explained(error) or "".join(traceback.format_exception(error)).strip()
+            member.hide_our_frames(error, set())
+            return member.explained(error) or "".join(traceback.format_exception(error)).strip()
         return None
 
     def _why_none(self) -> str:

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from warpglass.api.kernel import Code
 from warpglass.api.module import Module
 from warpglass.cuda.abi import Int, Interface, Pointer, Size, UInt
 from warpglass.cuda.driver import cubins
@@ -47,7 +46,7 @@ class Modules(Interface):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         self._numbers = itertools.count(1)
-        self._loaded: dict[Code, LoadedModule] = {}
+        self._loaded: dict[Module, LoadedModule] = {}
 
     def cuModuleLoad(self, module: Pointer, path: Pointer) -> None:
         name = pointers.read_text(path)

@@ -15,8 +15,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from warpglass.api.gpu import GPU
-from warpglass.api.library import load_linked
-from warpglass.api.module import Module
+from warpglass.api.module import Module, load_linked
 from warpglass.cuda import gate
 from warpglass.cuda.functions import Function
 from warpglass.cuda.libraries import STAND_IN

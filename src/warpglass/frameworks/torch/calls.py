@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Container, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from warpglass import operators
 from warpglass.errors import Error
-from warpglass.frameworks.torch import aliases, costs, layouts, operands, private
+from warpglass.frameworks.torch import aliases, costs, private
 from warpglass.frameworks.torch.signatures import Signature
 from warpglass.hardware.spec import GpuSpec
 from warpglass.runtime.context import Context
@@ -31,7 +31,8 @@ _WIDER_INTEGERS = dict.fromkeys(
     (torch.bool, torch.uint8, torch.int8, torch.int16, torch.uint16, torch.uint32), torch.int64
 )
 
-_KEPT_PARTS = 1 << 15
+_KEPT_OPERANDS, _KEPT_PARTS = 1 << 16, 1 << 15
+_operands: dict[Hashable, Operands] = {}
 _parts: dict[Hashable, Sequence[operators.Work]] = {}
 
 Kernel = Callable[..., Any]
@@ -74,6 +75,57 @@ def lays_out(*names: str) -> Callable[[Kernel], Kernel]:
     return add
 
 
+def key_of_value(value: Any, of_float: Callable[[float], Any] = float) -> Any:
+    if isinstance(value, Tensor):
+        return value.shape, value.stride(), value.dtype, value.device
+    if isinstance(value, (list, tuple)):
+        return tuple([key_of_value(item, of_float) for item in value])
+    if isinstance(value, float):
+        return (of_float(value),)
+    return None if isinstance(value, torch.Generator) else (type(value), value)
+
+
+def key_of(args: Any, kwargs: dict[str, Any], of_float: Callable[[float], Any] = float) -> Hashable:
+    """Equal for calls whose results are laid out alike."""
+    settings = torch.get_default_dtype(), private.uses_cudnn()
+    return key_of_value(args, of_float), key_of_value(list(kwargs.items()), of_float) if kwargs else None, settings
+
+
+class Operands:
+    """What a call reads and writes, and what that costs. A loop's calls come back to the same tensors, and share it.
+
+    `inputs` and `outputs` are the aliases of those on the GPU.
+    """
+
+    def __init__(self, inputs: Iterable[tuple[str, Any]], outputs: Iterable[tuple[str, Any]]) -> None:
+        (self.inputs, self.reads), (self.outputs, self.writes) = _on_gpu(inputs), _on_gpu(outputs)
+        self.parts: Sequence[operators.Work] | None = None
+        self.host_us: Sequence[float] = ()  # outside and inside the backward pass
+        self.costs: dict[tuple[int, float], Sequence[operators.Cost]] = {}
+        self.plan: Any = None  # under `--shapes-only`
+
+
+def _on_gpu(named: Iterable[tuple[str, Any]]) -> tuple[list[Tensor], list[Any]]:
+    found = [(name, each) for name, value in named for each in aliases.tensors_in(value) if aliases.is_alias(each)]
+    return [each for _, each in found], [aliases.access_of(each, name) for name, each in found]
+
+
+def _identity(values: Iterable[Any]) -> Hashable:
+    """Of a float, a cost depends only on whether it is zero."""
+    return tuple(
+        [
+            each.__dict__.get("alias_number") or key_of_value(each)
+            if (kind := type(each)) is Tensor
+            else each
+            if kind is int or kind is bool or each is None
+            else _identity(each)
+            if kind is list
+            else key_of_value(each, bool)
+            for each in values
+        ]
+    )
+
+
 class Call(Work):
     """`args`, `kwargs` and `results` hold aliases. The last are the tensors that the call has allocated.
 
@@ -85,16 +137,29 @@ class Call(Work):
     allows_tf32 = False
     values: Any = None
     frees: int | None = None  # how many allocations had been freed when it was captured
-    _operands: operands.Operands | None = None
+    _operands: Operands | None = None
 
     def __init__(self, gpu: Context, signature: Signature, args: Any, kwargs: dict[str, Any], results: Any) -> None:
         self.gpu, self.signature, self.args, self.kwargs, self.results = gpu, signature, args, kwargs, results
         self.name = signature.name
 
     @property
-    def operands(self) -> operands.Operands:
+    def arguments(self) -> dict[str, Any]:
+        """By name, without those that were left to their defaults."""
+        return self.signature.named(self.args, self.kwargs)
+
+    @property
+    def operands(self) -> Operands:
         if self._operands is None:
-            self._operands = operands.of(self.signature, self.args, self.kwargs, self.results, self.allows_tf32)
+            signature, values = self.signature, [*self.args, self.results, *self.kwargs, *self.kwargs.values()]
+            key = signature, _identity(values), self.allows_tf32, private.uses_cudnn()
+            if (found := _operands.get(key)) is None:
+                if len(_operands) > _KEPT_OPERANDS:
+                    _operands.clear()
+                read = [(name, value) for name, value in self.arguments.items() if name not in signature.overwritten]
+                written = [(name, value) for name, value in self.arguments.items() if name in signature.written]
+                found = _operands[key] = Operands(read, [*written, ("result", self.results)])
+            self._operands = found
         return self._operands
 
     @property
@@ -110,7 +175,7 @@ class Call(Work):
         """They depend on torch's settings, so a call that runs later asks for them at once."""
         known, signature = self.operands, self.signature
         if known.parts is None:
-            key = signature, layouts.key_of([*self.args, self.results], self.kwargs, bool), self.allows_tf32
+            key = signature, key_of([*self.args, self.results], self.kwargs, bool), self.allows_tf32
             if key not in _parts:
                 if len(_parts) > _KEPT_PARTS:
                     _parts.clear()
@@ -184,18 +249,17 @@ class Call(Work):
         except RuntimeError as error:
             if not is_type_missing(error):
                 raise
-            values = self.widened(
-                args, kwargs, _WIDER_INTEGERS if re.search("Bool|Byte|Char|Short|UInt", str(error)) else _WIDER
-            )
+            is_integer = re.search("Bool|Byte|Char|Short|UInt", str(error))
+            values = self._on_types(_WIDER_INTEGERS if is_integer else _WIDER, args, kwargs)
         return self.results, values if signature.returns_new else None
 
-    def widened(self, args: Any, kwargs: dict[str, Any], types: dict[Any, Any] = _WIDER) -> Any:
-        """The CPU's kernel, on wider types."""
+    def in_float32(self) -> Any:
+        """The results of the CPU's kernel, on wider types."""
+        return self._on_types(_WIDER, self.args, self.kwargs)
 
-        def widen(value: Any) -> Any:
-            return (
-                value.to(types.get(value.dtype, value.dtype)) if isinstance(value, Tensor) else types.get(value, value)
-            )
+    def _on_types(self, types: dict[Any, Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        def widen(each: Any) -> Any:
+            return each.to(types.get(each.dtype, each.dtype)) if isinstance(each, Tensor) else types.get(each, each)
 
         wide_args, wide_kwargs = aliases.each(widen, [args, kwargs], (Tensor, torch.dtype))
         values = self.signature.on_cpu(*wide_args, **wide_kwargs)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -16,15 +17,13 @@ from torch import Tensor
 from warpglass import operators
 from warpglass.cuda.runtime.state import Runtime
 from warpglass.frameworks.torch import aliases, private
-from warpglass.frameworks.torch.calls import Call, MissingOperatorError, is_type_missing
-from warpglass.frameworks.torch.kernels.elementwise import HALVES
-from warpglass.frameworks.torch.operands import Operands
+from warpglass.frameworks.torch.calls import Call, MissingOperatorError, Operands, is_type_missing
+from warpglass.frameworks.torch.kernels.native import HALVES
 from warpglass.frameworks.torch.signatures import Signature
 from warpglass.runtime.context import Context
 
 aten = torch.ops.aten
 
-_BY_ROWS = (torch.sparse_csr, torch.sparse_bsr)
 # These write to a tensor, but only through other operators.
 _WITHOUT_KERNELS = (
     *("_coalesced", "copy", "copy_sparse_to_sparse", "resize_as_sparse", "sparse_resize", "sparse_resize_and_clear"),
@@ -38,9 +37,8 @@ def _taken_apart(tensor: Tensor) -> tuple[list[Tensor], Callable[..., Tensor]]:
         return [aten.values(tensor)], lambda values: private.nested_like(tensor, values)
     if tensor.is_quantized:
         if tensor.qscheme() == torch.per_tensor_affine:
-            return [tensor.int_repr()], lambda n: aten._make_per_tensor_quantized_tensor(
-                n, tensor.q_scale(), tensor.q_zero_point()
-            )
+            affine = tensor.q_scale(), tensor.q_zero_point()
+            return [tensor.int_repr()], lambda values: aten._make_per_tensor_quantized_tensor(values, *affine)
         parts = [tensor.int_repr(), tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()]
         return parts, lambda *each: aten._make_per_channel_quantized_tensor(*each, tensor.q_per_channel_axis())
     if tensor.layout == torch.strided:
@@ -49,13 +47,10 @@ def _taken_apart(tensor: Tensor) -> tuple[list[Tensor], Callable[..., Tensor]]:
     if tensor.layout == torch.sparse_coo:
         make = functools.partial(torch.sparse_coo_tensor, is_coalesced=tensor.is_coalesced(), **options)
         return [aten._indices(tensor), aten._values(tensor)], make
-    by_rows = tensor.layout in _BY_ROWS
-    indices = (
-        [tensor.crow_indices(), tensor.col_indices()] if by_rows else [tensor.ccol_indices(), tensor.row_indices()]
-    )
-    return [*indices, tensor.values()], functools.partial(
-        torch.sparse_compressed_tensor, layout=tensor.layout, **options
-    )
+    make = functools.partial(torch.sparse_compressed_tensor, layout=tensor.layout, **options)
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return [tensor.crow_indices(), tensor.col_indices(), tensor.values()], make
+    return [tensor.ccol_indices(), tensor.row_indices(), tensor.values()], make
 
 
 class _Delivery(Call):
@@ -99,11 +94,8 @@ class _CompoundOperator:
         given = signature.named(args, kwargs)
         copies = {name: aliases.each(Tensor.clone, given[name]) for name in signature.written}
         args, kwargs = signature.replaced(args, kwargs, **copies)
-        with self._runtime.thread.expecting_refusals() as refusals:
-            try:
-                self._original(keys, *args, **kwargs)
-            except RuntimeError:
-                return bool(refusals)
+        with self._runtime.thread.expecting_refusals() as refusals, suppress(RuntimeError):
+            self._original(keys, *args, **kwargs)
         return bool(refusals)
 
     def _on_the_cpu(self, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -153,10 +145,9 @@ class _CompoundOperator:
             return value.to(device)
         parts, make = _taken_apart(value)
         made = [torch.empty_like(part, device=device) for part in parts]
-        call = _Delivery(
-            self._runtime.gpus[device.index], self._signature, read, aliases.each(aliases.shared, made), parts
-        )
-        call.gpu.issue(call, self._runtime.stream(private.current_stream(device.index)))
+        gpu = self._runtime.gpus[device.index]
+        call = _Delivery(gpu, self._signature, read, aliases.each(aliases.shared, made), parts)
+        gpu.issue(call, self._runtime.stream(private.current_stream(device.index)))
         return make(*made)
 
 

@@ -11,15 +11,15 @@ from datetime import timedelta
 from typing import Any
 
 from warpglass.errors import Error
-from warpglass.frameworks.hooks import Choices, Serve
-from warpglass.frameworks.patching import around
+from warpglass.frameworks.hooks import Serve, around
+from warpglass.runtime.options import Settings
 
 _FOREVER = timedelta(days=365)  # a CPU may take that much longer than a GPU, and a hang is found without a limit
 _BLANK_ID = "0" * 128
 _FIRST_ID = "0"  # the key under which a group's rank 0 tells the others of its first communicator
 
 
-def install(serve: Serve, choices: Choices) -> None:
+def install(serve: Serve, settings: Settings) -> None:
     c10d: Any = sys.modules["torch.distributed.distributed_c10d"]
     if not hasattr(c10d, "_create_nccl_process_group"):  # torch itself refuses such a release
         return
@@ -68,8 +68,8 @@ def install(serve: Serve, choices: Choices) -> None:
     def set_timeout(original: Callable[..., Any], timeout: timedelta, group: Any = None) -> None:
         original(_FOREVER if "nccl" in c10d.get_backend(group) else timeout, group)
 
-    if choices.ranks:
-        _leave_out_ranks(c10d, choices.ranks)
+    if settings.ranks:
+        _leave_out_ranks(c10d, settings.ranks)
 
 
 def _leave_out_ranks(c10d: Any, ranks: int) -> None:

@@ -9,28 +9,24 @@ from __future__ import annotations
 
 import itertools
 import re
+import sys
 from collections.abc import Callable, Hashable
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from warpglass.cuda import gate
 from warpglass.cuda.runtime.state import Runtime
-from warpglass.frameworks.torch import aliases, costs, kernels, layouts, private, skipping
-from warpglass.frameworks.torch.calls import (
-    DTYPES,
-    KERNELS,
-    LAYOUTS,
-    Call,
-    MissingOperatorError,
-    deliver,
-    is_type_missing,
-)
+from warpglass.frameworks.torch import aliases, calls, costs, private, skipping
+from warpglass.frameworks.torch.calls import DTYPES, KERNELS, LAYOUTS, Call
+from warpglass.frameworks.torch.kernels.products import TF32_SETTINGS
 from warpglass.frameworks.torch.signatures import NUMBERS, Signature
 from warpglass.hardware.catalogue import for_timing
 from warpglass.runtime.skipping import MOST_ELEMENTS, SMALL_ELEMENTS, Contents
 from warpglass.runtime.status import CudaError
+from warpglass.toolchain import fatbin
 
 # torch cannot hand Python a number that an operator has put on the GPU for another.
 _WRAPPED_ON_DEVICE = "tensor.device().is_cpu() ||"
@@ -38,10 +34,21 @@ _KEPT_PLANS = 4096
 _HEAVY = re.compile(r"mm(_v2|_activation)?$|convolution|attention|rnn")
 _LARGE_ELEMENTS = 1 << 18
 _draws = itertools.count(1)
+_META = torch.device("meta")
+_ON_META = {"generator": None, "device": _META}
 
 
-def replacement(runtime: Runtime, name: str, original: Callable[..., Any]) -> Operator:
+def replacement(runtime: Runtime, name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+    if name.startswith("torchvision::") and _torchvision_has_ptx(runtime):
+        return lambda keys, args, kwargs: original(keys, *args, **kwargs)
     return (_Copy if name == "aten::copy_" else Operator)(runtime, name, original)
+
+
+def _torchvision_has_ptx(runtime: Runtime) -> bool:
+    """Whoever has built its kernels with PTX wants them run and checked."""
+    libraries = Path(sys.modules["torchvision"].__path__[0]).glob("_C*.so")
+    units = [unit for library in libraries for unit in fatbin.read_units(library)]
+    return bool(units) and all(fatbin.best_image(unit.images, runtime.gpus[0].spec, "ptx") for unit in units)
 
 
 class Operator:
@@ -56,7 +63,7 @@ class Operator:
         has_one_kernel = signature.has_cpu_kernel and (not own or self._own_dtypes)
         self._is_plain = has_one_kernel and signature.is_simple and len(runtime.gpus) == 1
         self._alias = aliases.of if signature.takes_lazy_views else aliases.shared
-        self._allows_tf32 = kernels.TF32_SETTINGS.get(signature.family)
+        self._allows_tf32 = TF32_SETTINGS.get(signature.family)
         self._is_heavy = bool(_HEAVY.search(signature.family)) and not runtime.host.options.shapes_only
         self._call_type = skipping.SkippableCall if runtime.host.options.shapes_only else Call
         self._plans: dict[Hashable, Any] = {}
@@ -73,9 +80,9 @@ class Operator:
         if thread.is_dry:
             return self._original(keys, *args, **kwargs)
         if not self._is_served:
-            raise MissingOperatorError(self.signature.name)
+            raise calls.MissingOperatorError(self.signature.name)
         with private.no_torch_function(), private.with_keys(*private.PLAIN_KEYS):
-            if self._plans and (key := layouts.key_of(args, kwargs)) in self._plans:
+            if self._plans and (key := calls.key_of(args, kwargs)) in self._plans:
                 return self._planned(args, kwargs, key)
             thread.is_dry = True
             try:
@@ -112,7 +119,7 @@ class Operator:
             else:
                 signature.on_cpu(*hosted, **kwargs)
         except RuntimeError as error:
-            if signature.written and not is_type_missing(error):
+            if signature.written and not calls.is_type_missing(error):
                 raise
             return False
         return True
@@ -186,12 +193,12 @@ class Operator:
         if (waits and not can_skip) or signature.has_dynamic_shapes or signature.gives_number or not lay_out:
             return self._from_values(args, kwargs)
         try:
-            planned = layouts.from_meta(signature, lay_out, args, kwargs)
+            planned = _layouts_on_meta(signature, lay_out, args, kwargs)
         except NotImplementedError:
             return self._from_values(args, kwargs)
         if len(self._plans) > _KEPT_PLANS:
             self._plans.clear()
-        self._plans[key := layouts.key_of(args, kwargs)] = planned, waits
+        self._plans[key := calls.key_of(args, kwargs)] = planned, waits
         return self._planned(args, kwargs, key)
 
     def _planned(self, args: Any, kwargs: dict[str, Any], key: Hashable) -> Any:
@@ -199,7 +206,7 @@ class Operator:
         if waits:
             torch.cuda.current_stream(device).synchronize()
         self._draw(args, kwargs)
-        result = layouts.allocate(self.signature, args, kwargs, planned, device)
+        result = _allocate(self.signature, args, kwargs, planned, device)
         call = self._call_of(args, kwargs, result)
         if workspace := costs.workspace_bytes(call.parts, call.gpu.spec):
             torch.empty(workspace, dtype=torch.uint8, device=device)
@@ -221,9 +228,9 @@ class Operator:
             outs = [call.kwargs[name] for name in signature.outs]
             values = values if targets is not None else outs if len(outs) > 1 else outs[0]
         elif not signature.returns_new:
-            deliver(targets, values)
+            calls.deliver(targets, values)
             values = None
-        result = layouts.allocate(signature, args, kwargs, aliases.each(layouts.Layout.of, values), device)
+        result = _allocate(signature, args, kwargs, aliases.each(Layout.of, values), device)
         done = self._call_of(args, kwargs, result)
         done.seed, done.values = call.seed, [] if values is None else values
         if signature.outs:
@@ -270,3 +277,45 @@ class _Copy(Operator):
         if target.is_cpu and target.numel() <= MOST_ELEMENTS:
             target.copy_(skipping.noise_like(target))
         return target
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+
+    @staticmethod
+    def of(tensor: Tensor) -> Layout:
+        return Layout(tensor.shape, tensor.stride(), tensor.dtype)
+
+
+def _on_meta(tensor: Tensor) -> Tensor:
+    if not tensor.is_cuda and tensor.dim() == 0:
+        return tensor
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=_META)
+
+
+def _layouts_on_meta(signature: Signature, lay_out: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Of the results of an operator whose dry run could not make them."""
+    places = signature.tensor_places
+    args = [torch.as_tensor(each) if at in places and type(each) in NUMBERS else each for at, each in enumerate(args)]
+    inputs = aliases.each(_on_meta, kwargs) | {name: _ON_META[name] for name in kwargs.keys() & _ON_META}
+    return aliases.each(Layout.of, lay_out(*aliases.each(_on_meta, args), **inputs))
+
+
+def _allocate(signature: Signature, args: Any, kwargs: dict[str, Any], layouts: Any, device: int) -> Any:
+    """What the operator returns."""
+    if signature.returns_new:
+
+        def make(layout: Layout) -> Tensor:
+            return torch.empty_strided(layout.shape, layout.strides, dtype=layout.dtype, device=device)
+
+        made = aliases.each(make, layouts, Layout)
+        return tuple(made) if signature.return_count > 1 else made
+    outs = [kwargs[name] for name in signature.outs]
+    for out, layout in zip(outs, layouts if len(outs) > 1 and layouts else [layouts], strict=False):
+        if isinstance(layout, Layout) and out.shape != layout.shape:
+            out.resize_(layout.shape).as_strided_(layout.shape, layout.strides)
+    if not signature.return_count:
+        return None
+    return (tuple(outs) if len(outs) > 1 else outs[0]) if outs else args[0]

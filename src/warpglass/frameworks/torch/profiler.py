@@ -69,9 +69,8 @@ class Recording(Observer):
                 name = f"{work.name.removeprefix('aten::').partition('.')[0]}_kernel"
             else:
                 name = re.sub("^mem", "Mem", work.name)
-            self._launched[task] = _Marker(
-                "cudaGraphLaunch" if task.node else call, 0, task.span, name, category, device.number
-            )
+            call = "cudaGraphLaunch" if task.node else call
+            self._launched[task] = _Marker(call, 0, task.span, name, category, device.number)
 
     def executed(self, task: Task) -> None:
         if marker := self._launched.pop(task, None):
@@ -116,10 +115,8 @@ class _Results(_Altered):
         points = [(self._zero_ns, 0.0)]
         for each in self._own.values():
             marker = self._marker(each.name())
-            points += [
-                (each.start_ns(), marker.time_us if marker.span else points[-1][1]),
-                (each.end_ns(), marker.time_us),
-            ]
+            start_us = marker.time_us if marker.span else points[-1][1]
+            points += [(each.start_ns(), start_us), (each.end_ns(), marker.time_us)]
         real, predicted = [ns - self._zero_ns for ns, _ in points], [1e3 * us for _, us in points]
         # Between two points, the real time is scaled to the predicted. A nanosecond more keeps the events' order.
         times = np.unique([ns - self._zero_ns for each in events for ns in (each.start_ns(), each.end_ns())])
@@ -139,10 +136,8 @@ class _Results(_Altered):
         return self._zero_ns + round(float(moved))
 
     def _on_gpu(self, span: Span) -> tuple[int, int]:
-        start, end = (
-            self._zero_ns + round(1e3 * (us - self._start_us)) for us in (span.start_us, span.end_us or span.start_us)
-        )
-        return start, end
+        start_us, end_us = span.start_us - self._start_us, (span.end_us or span.start_us) - self._start_us
+        return self._zero_ns + round(1e3 * start_us), self._zero_ns + round(1e3 * end_us)
 
     def _launches(self) -> Iterator[tuple[Any, _Marker, int]]:
         """Each marker with the id of the innermost operator around it."""
@@ -168,15 +163,10 @@ class _Results(_Altered):
                 found.append(timed(event, self._move(event.start_ns()), self._move(event.end_ns()), name=name))
         for index, (event, marker, operator) in enumerate(self._launches()):
             if span := marker.span:
-                place = {
-                    "device_type": DeviceType.CUDA,
-                    "device_index": marker.device,
-                    "device_resource_id": span.stream,
-                }
+                kind = {"name": marker.name, "activity_type": marker.category, "device_type": DeviceType.CUDA}
+                place = {"device_index": marker.device, "device_resource_id": span.stream}
                 ids = {"correlation_id": _FIRST_ID + index, "linked_correlation_id": operator, "external_id": operator}
-                found.append(
-                    timed(event, *self._on_gpu(span), name=marker.name, activity_type=marker.category, **place, **ids)
-                )
+                found.append(timed(event, *self._on_gpu(span), **kind, **place, **ids))
         return found
 
     def save(self, path: str) -> None:
@@ -207,13 +197,8 @@ class _Results(_Altered):
             start, end = self._on_gpu(span)
             place = {"pid": marker.device, "tid": span.stream, "ts": (start - base) / 1e3}
             details = {"correlation": number, "device": marker.device, "stream": span.stream}
-            yield {
-                "ph": "X",
-                "cat": marker.category,
-                "name": marker.name,
-                "dur": (end - start) / 1e3,
-                "args": details,
-            } | place
+            work = {"ph": "X", "cat": marker.category, "name": marker.name, "dur": (end - start) / 1e3}
+            yield work | {"args": details} | place
             arrow = {"id": number, "cat": "ac2g", "name": "ac2g"}
             yield arrow | {"ph": "s"} | {key: event[key] for key in place}
             yield arrow | {"ph": "f", "bp": "e"} | place

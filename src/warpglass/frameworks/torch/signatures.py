@@ -14,10 +14,11 @@ aten = torch.ops.aten
 
 # A number that torch has wrapped in a tensor reaches Python as the number again.
 NUMBERS = frozenset((bool, int, float, complex))
+_STRUCTURED = "CompositeExplicitAutogradNonFunctional"  # the key that structured kernels have
 _OVERWRITING = ("copy", "fill", "zero", "normal", "uniform", "random", "bernoulli", "exponential", "_foreach_zero")
 
 
-def overload(name: str) -> Any:
+def _overload(name: str) -> Any:
     namespace, _, rest = name.partition("::")
     packet, _, form = rest.partition(".")
     return getattr(getattr(getattr(torch.ops, namespace), packet), form or "default")
@@ -35,7 +36,7 @@ class Signature:
     """`family` is the name that the functional, in-place and `out` forms share."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.op = name, overload(name)
+        self.name, self.op = name, _overload(name)
         schema, packet = private.schema(self.op), self.op.overloadpacket.__name__
         self.arguments = [each.name for each in schema.arguments]
         self.written = [each.name for each in schema.arguments if each.alias_info and each.alias_info.is_write]
@@ -52,7 +53,8 @@ class Signature:
         self.has_cpu_kernel = private.has_computed_kernel(name, "CPU")
         self.has_meta_kernel = private.has_computed_kernel(name, "Meta")
         self.is_random = torch.Tag.nondeterministic_seeded in self.op.tags or "generator" in self.arguments
-        self.has_dynamic_shapes = torch.Tag.dynamic_output_shape in self.op.tags
+        # torchvision does not tag its operators.
+        self.has_dynamic_shapes = torch.Tag.dynamic_output_shape in self.op.tags or name == "torchvision::nms"
         self.takes_lazy_views = private.has_kernel(name, "Conjugate") or private.has_kernel(name, "Negative")
 
     @property
@@ -62,9 +64,6 @@ class Signature:
         keywords = " ".join(str(each.type) for each in schema.arguments if each.kwarg_only)
         is_single = [str(each.type) for each in schema.returns] == ["Tensor"] and bool(self.tensor_places)
         return is_single and not (self.is_random or "Tensor" in keywords or "Device" in keywords)
-
-    def has_kernel(self, key: str) -> bool:
-        return bool(private.has_kernel(self.name, key))
 
     def _out_form(self) -> Any:
         packet = getattr(aten, self.family, None)
@@ -78,7 +77,7 @@ class Signature:
     @functools.cached_property
     def writing(self) -> Signature | None:
         """The `out` form, where it is sure to fill what it is given and to leave its layout alone."""
-        is_structured = self.has_kernel("CompositeExplicitAutogradNonFunctional") and "linalg" not in self.name
+        is_structured = private.has_kernel(self.name, _STRUCTURED) and "linalg" not in self.name
         # A loss's `out` form first grows its result to the shape of its input.
         if self.written or "reduction" in self.arguments or not (is_structured or torch.Tag.pointwise in self.op.tags):
             return None

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from warpglass.frameworks.hooks import around
 from warpglass.frameworks.torch import aliases, private
-from warpglass.frameworks.torch.calls import Call
-from warpglass.frameworks.torch.operands import Operands
+from warpglass.frameworks.torch.calls import Call, Operands
 from warpglass.runtime.skipping import MOST_ELEMENTS, SMALL_ELEMENTS, Contents, Skipping, noise
 from warpglass.runtime.work import Access
 
 _ALL = ("all", "_is_all_true")
 _CHOOSING = ("topk", "sort", "max", "min", "kthvalue", "median", "bernoulli")  # they give indices or masks too
+_LARGE_ON_HOST = 1 << 18
 
 
 def is_float(tensor: Tensor) -> bool:
@@ -126,8 +128,32 @@ class SkippableCall(Call):
         for tensor, access, is_fresh in plan.small:
             if is_fresh:
                 with private.no_torch_function(), private.with_keys(*private.PLAIN_KEYS):
-                    tensor.copy_(noise_like(tensor)) if is_float(tensor) else tensor.fill_(
-                        self.signature.family in _ALL
-                    )
+                    if is_float(tensor):
+                        tensor.copy_(noise_like(tensor))
+                    else:
+                        tensor.fill_(self.signature.family in _ALL)
             kept = is_fresh or skipping.contents_at(access.address) is not Contents.SKIPPED
             skipping.mark([access], Contents.STAND_IN if kept else Contents.SKIPPED)
+
+
+def skip_initialisers(library: Any) -> None:
+    """Leaves out the random values with which a large model's weights begin."""
+    for name in ("aten::normal_", "aten::uniform_"):
+        library.impl(name, "CPU", functools.partial(_on_host, private.kernel_of(name, private.DispatchKey.CPU)), True)
+    private.hide_from_dynamo(_on_host.__code__)
+    around(torch.nn.init, private.TRUNCATED_NORMAL)(_truncated)
+
+
+def _on_host(original: Any, keys: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A large model is often initialised on the host first. Memory that is never written costs nothing."""
+    with private.no_torch_function():
+        is_left_out = tensor.numel() > _LARGE_ON_HOST and not aliases.is_alias(tensor)
+        return tensor if is_left_out else original.call_boxed(keys, tensor, *args, **kwargs)
+
+
+def _truncated(original: Callable[..., Any], tensor: Any, mean: float, std: float, *args: Any, **kwargs: Any) -> Any:
+    """torch draws until all values are within the bounds, which those that are left out may never be."""
+    if tensor.numel() <= (SMALL_ELEMENTS if tensor.is_cuda else _LARGE_ON_HOST):
+        return original(tensor, mean, std, *args, **kwargs)
+    with torch.no_grad():
+        return tensor.normal_(mean, std)

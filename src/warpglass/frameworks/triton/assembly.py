@@ -18,8 +18,14 @@ from triton.compiler.compiler import AsmDict, CompiledKernel
 from triton.runtime.cache import get_cache_manager
 from triton.runtime.jit import JITCallable
 
+from warpglass.api.gpu import GPU
+from warpglass.api.kernel import Kernel
+from warpglass.api.occupancy import occupancy
+from warpglass.errors import LoadError
 from warpglass.files.cache import digest
-from warpglass.frameworks.patching import around
+from warpglass.frameworks.hooks import around
+from warpglass.hardware.spec import WARP_SIZE
+from warpglass.ptx.options import with_options
 from warpglass.toolchain import locate
 from warpglass.toolchain.process import CompileError, run_tool
 
@@ -30,6 +36,12 @@ _loading = threading.RLock()
 _make_cubin = CUDABackend.make_cubin
 
 
+def _run_on(tool: Any, options: list[str], name: str, content: bytes) -> str:
+    with tempfile.TemporaryDirectory(prefix="warpglass-") as folder:
+        Path(folder, name).write_bytes(content)
+        return run_tool(Path(tool.path), [*options, name], Path(folder))
+
+
 class Binary:
     """What Triton hands its driver in place of the cubin."""
 
@@ -38,11 +50,8 @@ class Binary:
         self.ptx_path: str = next(path for path in compiled.metadata_group.values() if path.endswith(".ptx"))
         # Inductor pickles this, and Triton's own class of metadata has no name to be found by.
         self._metadata, self._hash = SimpleNamespace(**compiled.metadata._asdict()), compiled.hash
-        self.options = [
-            *["--fmad=false"] * (not compiled.metadata.enable_fp_fusion),
-            compiled.metadata.ptx_options or "",
-        ]
-        self.options += ["-O0"] * knobs.nvidia.disable_ptxas_opt
+        self.options = ["--fmad=false"] * (not self._metadata.enable_fp_fusion)
+        self.options += [self._metadata.ptx_options or "", *["-O0"] * knobs.nvidia.disable_ptxas_opt]
         self.is_deferred = not compiled.kernel
         if not self.is_deferred:
             self.cubin = compiled.kernel
@@ -57,12 +66,44 @@ class Binary:
     @cached_property
     def usage(self) -> dict[str, int]:
         """Of registers, and of the stack and local memory in bytes."""
-        with tempfile.TemporaryDirectory(prefix="warpglass-") as folder:
-            Path(folder, "kernel.cubin").write_bytes(self.cubin)
-            arguments = ["--dump-resource-usage", "kernel.cubin"]
-            report = run_tool(Path(knobs.nvidia.cuobjdump.path), arguments, Path(folder))
+        report = _run_on(knobs.nvidia.cuobjdump, ["--dump-resource-usage"], "kernel.cubin", self.cubin)
         names = ("REG", "STACK", "LOCAL")
         return {name: max(map(int, re.findall(rf"\b{name}:(\d+)", report)), default=0) for name in names}
+
+
+class Function:
+    """What Triton keeps in place of a CUfunction."""
+
+    def __init__(self, gpu: GPU, name: str, binary: Binary | bytes) -> None:
+        if not isinstance(binary, Binary):
+            raise LoadError(f"{name} comes without PTX, and a cubin cannot run; unset TRITON_STORE_BINARY_ONLY")
+        self._gpu, self._name, self._binary = gpu, name, binary
+
+    @property
+    def n_regs(self) -> int:
+        return self._binary.usage["REG"]
+
+    @property
+    def n_spills(self) -> int:
+        return (self._binary.usage["STACK"] + self._binary.usage["LOCAL"]) // 4
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        """Lowered at the first launch, since a kernel that is only warmed up may never run."""
+        ptx = with_options(self._binary.ptx, self._binary.options)
+        return self._gpu.load_ptx(ptx, self._binary.ptx_path)[self._name]
+
+    def resident_blocks(self, threads: int, shared_bytes: int, cluster: int | None = None) -> int:
+        fit = occupancy(self._gpu, threads=threads, registers=self.n_regs, shared_bytes=shared_bytes, cluster=cluster)
+        return fit.blocks_per_wave
+
+    @property
+    def n_max_threads(self) -> int:
+        """The largest block that the register file holds."""
+        sm, block = self._gpu.spec.sm, self._gpu.spec.block
+        units = max(-(-self.n_regs * WARP_SIZE // sm.register_unit), 1)
+        warps = block.max_registers // (units * sm.register_unit) // sm.schedulers * sm.schedulers
+        return min(warps * WARP_SIZE, block.max_threads)
 
 
 class _Stages(AsmDict):  # type: ignore[misc]
@@ -89,13 +130,11 @@ def _can_wait(ptx: str, options: Any) -> bool:
 
 def _is_sound(ptx: str, capability: int) -> bool:
     """Asked for a kernel that is not there, ptxas reads and checks the whole file, and then stops."""
-    with tempfile.TemporaryDirectory(prefix="warpglass-") as folder:
-        Path(folder, "kernel.ptx").write_text(ptx)
-        arguments = [f"--gpu-name={sm_arch_from_capability(capability)}", f"--entry={_ABSENT_KERNEL}", "kernel.ptx"]
-        try:
-            run_tool(Path(compiler.get_ptxas(capability).path), arguments, Path(folder))
-        except CompileError as error:
-            return _ABSENT_KERNEL in str(error)
+    options = [f"--gpu-name={sm_arch_from_capability(capability)}", f"--entry={_ABSENT_KERNEL}"]
+    try:
+        _run_on(compiler.get_ptxas(capability), options, "kernel.ptx", ptx.encode())
+    except CompileError as error:
+        return _ABSENT_KERNEL in str(error)
     return False
 
 
@@ -110,9 +149,8 @@ def _deferred(compiled: Any, name: str) -> Any:
 @cache
 def _ptxas_that_knows(own: str, capability: int) -> Any:
     """Triton's own may be older than the GPU. None where it will do, or where no other would."""
-    known = (
-        each for each in (Path(own), *locate.programs("ptxas")) if f"sm_{capability}" in run_tool(each, ["--help"])
-    )
+    candidates = Path(own), *locate.programs("ptxas")
+    known = (each for each in candidates if f"sm_{capability}" in run_tool(each, ["--help"]))
     return None if (found := next(known, Path(own))) == Path(own) else knobs.NvidiaTool.from_path(str(found))
 
 

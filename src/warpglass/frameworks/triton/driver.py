@@ -1,27 +1,35 @@
-"""The driver that Triton asks about its device."""
+"""The driver that Triton asks about its device, and its benchmarks and autotuning on predicted time."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import math
 import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import triton.testing
 from triton.backends.compiler import GPUTarget
 from triton.backends.driver import DriverBase
 from triton.backends.nvidia.driver import ty_to_cpp
+from triton.runtime.autotuner import Autotuner
 
 from warpglass.api.gpu import GPU
 from warpglass.cuda.runtime.state import Runtime
 from warpglass.errors import Error
-from warpglass.frameworks.hooks import Choices, Serve
-from warpglass.frameworks.triton.assembly import Binary
-from warpglass.frameworks.triton.benchmarking import try_configuration
-from warpglass.frameworks.triton.binary import Function
+from warpglass.frameworks import timers
+from warpglass.frameworks.hooks import Serve, around
+from warpglass.frameworks.triton import assembly, libraries
+from warpglass.frameworks.triton.assembly import Binary, Function
 from warpglass.frameworks.triton.launcher import Launcher
 from warpglass.hardware.spec import WARP_SIZE
+from warpglass.runtime.options import Settings
+
+_QUANTILES = 3  # a tuner asks for these many
 
 
-class Utilities:
+class _Utilities:
     """`driver.active.utils`."""
 
     def __init__(self, serve: Serve) -> None:
@@ -69,16 +77,16 @@ class _Unsupported(Error, AttributeError):
     pass
 
 
-class Driver(DriverBase):  # type: ignore[misc]
-    def __init__(self, serve: Serve, choices: Choices) -> None:
-        self._serve, self._choices, self.utils = serve, choices, Utilities(serve)
+class _Driver(DriverBase):  # type: ignore[misc]
+    _serve: Serve
+    _settings: Settings
 
     @functools.cached_property
     def _runtime(self) -> Runtime:
         return self._serve().runtime
 
     def launcher_cls(self, source: Any, metadata: Any) -> Launcher:
-        return Launcher(self._runtime, self._choices.overrun_bytes, source, metadata)
+        return Launcher(self._runtime, self._settings.overrun_bytes, source, metadata)
 
     @classmethod
     def is_active(cls) -> bool:
@@ -117,7 +125,7 @@ class Driver(DriverBase):  # type: ignore[misc]
         return torch.cuda
 
     def get_benchmarker(self) -> Any:
-        return functools.partial(try_configuration, self._serve, self._choices.autotune)
+        return functools.partial(timers.time_trial, self._serve, self._settings.autotune)
 
     def get_empty_cache_for_benchmark(self) -> Any:
         """Benchmarks flush the L2 on the timeline, without a buffer."""
@@ -127,3 +135,44 @@ class Driver(DriverBase):  # type: ignore[misc]
 
     def clear_cache(self, cache: Any) -> None:
         cache.zero_()
+
+
+def _try(bench: Any, *args: Any, config: Any, **kwargs: Any) -> Any:
+    settings = {**config.kwargs, "num_warps": config.num_warps, "num_stages": config.num_stages}
+    with timers.trying(", ".join(f"{name}={value}" for name, value in settings.items())):
+        return bench(*args, config=config, **kwargs)
+
+
+def _try_until_one_fits(bench: Any, tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    """A tuner makes a new `nargs` for each call, so that tells one search from the next."""
+    if getattr(tuner, "fitted_nargs", None) is tuner.nargs:
+        return [math.inf] * _QUANTILES
+    times = _try(bench, tuner, *args, **kwargs)
+    if math.isfinite(times[0] if isinstance(times, Sequence) else times):
+        tuner.fitted_nargs = tuner.nargs
+    return times
+
+
+def install(serve: Serve, settings: Settings) -> None:
+    assembly.install()
+    libraries.install()
+
+    class Driver(_Driver):
+        def __init__(self) -> None:
+            self._serve, self._settings, self.utils = serve, settings, _Utilities(serve)
+
+    # Inductor, like Triton itself, looks for the driver among the back ends.
+    backends = triton.backends.backends
+    backends["nvidia"] = dataclasses.replace(backends["nvidia"], driver=Driver)
+    triton.runtime.driver._default = Driver()
+    triton.runtime.driver.reset_active()
+
+    for name in [name for name in vars(triton.testing) if name.startswith("do_bench")]:
+        around(triton.testing, name)(functools.partial(timers.do_bench, serve, settings.autotune))
+    around(Autotuner, "_bench")(_try_until_one_fits if settings.autotune == "first" else _try)
+
+    # A real GPU that shares Triton's cache must not inherit a pick that no measurement made.
+    @around(Autotuner, "check_disk_cache")
+    def _(_original: Any, _tuner: Any, _key: Any, _configs: Any, tune: Callable[[], None]) -> bool:
+        tune()
+        return False

@@ -7,7 +7,7 @@ from typing import Any
 
 from triton._C.libtriton import nvidia
 
-from warpglass.frameworks.patching import after_import, around
+from warpglass.frameworks.hooks import after_import, around
 from warpglass.runtime.host import host
 
 _MX_BLOCK, _NV_BLOCK = 32, 16  # elements that share a scale

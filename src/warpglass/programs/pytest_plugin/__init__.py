@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import pytest
 
+from warpglass.errors import Error
+
 _SETTINGS = ("check", "numerics", "autotune", "threads", "allow_overrun", "gpus")
 _NEEDING_A_CHECK = ("strict", "seed", "suppress")
 
@@ -32,4 +34,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     if options.warpglass is not None or given:
         from warpglass.programs.pytest_plugin.running import activate
 
-        activate(early_config, options)
+        try:
+            activate(early_config, options)
+        except Error as error:
+            raise pytest.UsageError(f"warpglass: {error}") from None

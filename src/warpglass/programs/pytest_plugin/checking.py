@@ -15,13 +15,13 @@ from warpglass.errors import Error
 from warpglass.programs import member
 from warpglass.programs.checking import ProgramChecker
 from warpglass.programs.records import enter_in
-from warpglass.programs.session import Settings
 from warpglass.report import terminal
 from warpglass.report.findings import text
 from warpglass.report.findings.ledger import Ledger
 from warpglass.report.findings.suppressions import read_suppressions
 from warpglass.report.profile.words import counted
 from warpglass.runtime.host import host
+from warpglass.runtime.options import Settings
 
 
 class Checking:
@@ -39,11 +39,8 @@ class Checking:
         host.finish_work()
         for record in self._session.records():
             enter_in(ledger, record)
-        self._unreported.update(
-            launches=ledger.launches,
-            findings=len(ledger.findings),
-            suppressed=len(ledger.suppressed),
-        )
+        counts = {"launches": ledger.launches, "findings": len(ledger.findings), "suppressed": len(ledger.suppressed)}
+        self._unreported.update(counts)
         # A suppression that one test does not need may serve another, so none is listed as unused.
         return terminal.plain(text.render(replace(ledger, suppressions=())), text.WIDTH) if ledger.findings else None
 

@@ -9,25 +9,16 @@ from collections.abc import Generator
 
 import pytest
 
-from warpglass.errors import Error
-from warpglass.frameworks.patching import after_import
+from warpglass.frameworks.hooks import after_import
 from warpglass.hardware.catalogue import find_gpu
 from warpglass.programs import member
-from warpglass.programs.session import Settings
 from warpglass.runtime.host import host
-from warpglass.runtime.options import Options, checked_threads, host_cores
+from warpglass.runtime.options import Options, Settings, checked_threads, host_cores
 
 _DEFAULT_GPU = "h100"
 
 
 def activate(config: pytest.Config, options: argparse.Namespace) -> None:
-    try:
-        _activate(config, options)
-    except Error as error:
-        raise pytest.UsageError(f"warpglass: {error}") from None
-
-
-def _activate(config: pytest.Config, options: argparse.Namespace) -> None:
     workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
     share = max(host_cores() // workers, 1)
     is_checked = bool(options.warpglass_check)

@@ -28,7 +28,7 @@ class Cause:
     is_note: bool
     suppression: Suppression | None
     launched_from: Place | None
-    text: dict[Place, str]
+    text: dict[Place, str] = field(default_factory=dict)
     launches: int = 1
 
 
@@ -61,9 +61,7 @@ class Ledger:
                 covering = [each for each in self.suppressions if each.covers(finding, report.kernel)]
                 self._used.update(covering)
                 suppression = covering[0] if covering else None
-                cause = self._merge(
-                    Cause(finding, report.kernel, bool(is_note), suppression, launched_from, {}), lines_of
-                )
+                cause = self._merge(Cause(finding, report.kernel, bool(is_note), suppression, launched_from), lines_of)
                 if token is not None:
                     self._by_token.setdefault(token, []).append(cause)
 
@@ -72,7 +70,8 @@ class Ledger:
             cause.finding, cause.launches = replace(cause.finding, count=cause.finding.count - 1), cause.launches - 1
 
     def _merge(self, new: Cause, lines_of: _Reader) -> Cause:
-        keys = [(_class_of(new), key) for key in cause_keys(new.finding)]
+        name = readable_names(new.kernel)[-1]  # the instances of a template share their lines, and so their causes
+        keys = [(name, new.is_note, new.suppression, key) for key in cause_keys(new.finding)]
         if known := next((self._by_key[key] for key in keys if key in self._by_key), None):
             known.finding = replace(known.finding, count=known.finding.count + new.finding.count)
             known.launches += 1
@@ -102,11 +101,6 @@ class Ledger:
         """Relative, if it is under the folder."""
         path = Path(os.path.normpath(file))
         return str(path.relative_to(self.folder)) if path.is_relative_to(self.folder) else file
-
-
-def _class_of(cause: Cause) -> tuple[object, ...]:
-    """The instances of a template share their lines, and so their causes."""
-    return readable_names(cause.kernel)[-1], cause.is_note, cause.suppression
 
 
 def _text_of(finding: Finding, lines_of: _Reader) -> dict[Place, str]:

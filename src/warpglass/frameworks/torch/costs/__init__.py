@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from warpglass.frameworks.torch.costs import axes, indexing, pointwise, products  # noqa: F401  (they fill the table)
+from warpglass.frameworks.torch.costs import native, products  # noqa: F401  (they fill the table)
 from warpglass.frameworks.torch.costs.call import DESCRIPTIONS, Call, name_of, size_of
 from warpglass.hardware.operators import library_figures
 from warpglass.hardware.spec import GpuSpec
@@ -31,8 +31,8 @@ def describe(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], outputs: A
     if not any(tensor.numel() for tensor in call.outputs):
         return ()
     if any(not tensor.numel() for tensor in args[:3] if isinstance(tensor, torch.Tensor)):
-        return (pointwise.filling(max(call.outputs, key=torch.numel)),)
-    if description := DESCRIPTIONS.get(call.name) or pointwise.description_of(call):
+        return (native.filling(max(call.outputs, key=torch.numel)),)
+    if description := DESCRIPTIONS.get(call.name) or native.description_of(call):
         return tuple(description(call))
     return (Roofline(size_of(*call.inputs), size_of(*call.outputs), *_arithmetic(call)),)
 

@@ -9,22 +9,17 @@ from typing import Any
 
 import torch
 
-from warpglass.frameworks.torch.costs.axes import reduction
 from warpglass.frameworks.torch.costs.call import Call, Tensor, describes, is_channels_last, size_of
-from warpglass.frameworks.torch.costs.pointwise import contiguous, loop
+from warpglass.frameworks.torch.costs.native import contiguous, loop, reduction
 from warpglass.operators import Attention, Convolution, Norm, Pointwise, Product, Recurrence, Work
 
 _TYPES = {torch.float16: "fp16", torch.bfloat16: "bf16", torch.int8: "int8", torch.float4_e2m1fn_x2: "fp4"}
 
 
-def _dtype(tensor: Tensor, flags: Any) -> str:
+def _dtype(tensor: Tensor, flags: Any = torch.backends.cuda.matmul) -> str:
     """What is multiplied. `flags` are torch's for that kind of operator."""
-    size = tensor.element_size() // (2 if tensor.is_complex() else 1)
-    return (
-        _TYPES.get(tensor.dtype)
-        or {1: "fp8", 8: "fp64"}.get(size)
-        or ("tf32" if flags.fp32_precision == "tf32" else "fp32")
-    )
+    by_size = {1: "fp8", 8: "fp64"}.get(tensor.element_size() // (2 if tensor.is_complex() else 1))
+    return _TYPES.get(tensor.dtype) or by_size or ("tf32" if flags.fp32_precision == "tf32" else "fp32")
 
 
 def _matrix(tensor: Tensor) -> tuple[str, int] | None:
@@ -42,7 +37,7 @@ def _product(call: Call) -> Iterator[Work]:
     a, b = a if a.dim() > 1 else a[None], b if b.dim() > 1 else b[:, None]
     yield from contiguous(*(each for each in (a, b) if not _matrix(each)))
     (left, a_pitch), (right, b_pitch) = (_matrix(t) or ("n", t.shape[-1] * t.element_size()) for t in (a, b))
-    (m, k), n, dtype = a.shape[-2:], b.shape[-1], _dtype(a, torch.backends.cuda.matmul)
+    (m, k), n, dtype = a.shape[-2:], b.shape[-1], _dtype(a)
     # A bias is added in the epilogue. Anything else is copied into the result first.
     accumulates = added is not None and not (added.dim() == 1 and out.dim() == 2 and min(n, k) > 1)
     if accumulates and not call.in_place:
@@ -60,18 +55,15 @@ def _grouped_product(call: Call) -> Iterator[Work]:
     a, b = call["self"], call["mat2"]
     groups = len(a if call["offs"] is None else call["offs"])
     (m, k), n = a.shape[-2:], b.shape[-1]
-    m, n, k = {(2, 3): (m / groups, n, k), (3, 2): (m, n / groups, k), (2, 2): (m, n, k / groups)}.get(
-        (a.dim(), b.dim()), (m, n, k)
-    )
-    yield Product(m, max(1, round(n)), max(1, round(k)), _dtype(a, torch.backends.cuda.matmul), groups, grouped=True)
+    divided = {(2, 3): (m / groups, n, k), (3, 2): (m, n / groups, k), (2, 2): (m, n, k / groups)}
+    m, n, k = divided.get((a.dim(), b.dim()), (m, n, k))
+    yield Product(m, max(1, round(n)), max(1, round(k)), _dtype(a), groups, grouped=True)
 
 
 @describes("_weight_int4pack_mm _weight_int8pack_mm")
 def _widened_product(call: Call) -> Iterator[Work]:
     (m, k), n = call["self"].shape, call.outputs[0].shape[1]
-    yield Product(
-        m, n, k, _dtype(call["self"], torch.backends.cuda.matmul), b_bytes=size_of(*call.inputs[1:]) / (n * k)
-    )
+    yield Product(m, n, k, _dtype(call["self"]), b_bytes=size_of(*call.inputs[1:]) / (n * k))
 
 
 @describes("convolution _convolution convolution_backward cudnn_convolution cudnn_convolution_transpose")
@@ -119,27 +111,14 @@ def _attention(call: Call) -> Iterator[Work]:
         (heads, kv_heads), (queries, keys) = (q.shape[1], k.shape[1]), (len(q) / batch, len(k) / batch)
     else:
         axis = 1 if call.name.startswith(("_scaled", "_cudnn")) else 2
-        batch, heads, kv_heads, queries, keys = (
-            len(q),
-            q.shape[axis],
-            k.shape[axis],
-            q.shape[3 - axis],
-            k.shape[3 - axis],
-        )
-    causal, dtype = bool(call["is_causal custom_mask_type"]), _dtype(q, torch.backends.cuda.matmul)
+        batch, heads, kv_heads = len(q), q.shape[axis], k.shape[axis]
+        queries, keys = q.shape[3 - axis], k.shape[3 - axis]
+    causal = bool(call["is_causal custom_mask_type"])
+    if causal and call.name.startswith("_scaled"):
+        keys = min(keys, queries)
     window, bias = call["window_size_left window_size"], call["attn_bias bias"]
-    work = Attention(
-        batch,
-        heads,
-        kv_heads,
-        queries,
-        min(keys, queries) if causal and call.name.startswith("_scaled") else keys,
-        q.shape[-1],
-        v.shape[-1],
-        dtype,
-    )
     yield replace(
-        work,
+        Attention(batch, heads, kv_heads, queries, keys, q.shape[-1], v.shape[-1], _dtype(q)),
         causal=causal,
         window=window + 1 if window and window > 0 else None,
         mask=None if bias is None else "scores" if bias.shape[-2] > 1 and bias.stride(-2) else "keys",
@@ -152,7 +131,7 @@ def _attention(call: Call) -> Iterator[Work]:
 @describes("_native_multi_head_attention _transformer_encoder_layer_fwd")
 def _encoder(call: Call) -> Iterator[Work]:
     x, width, heads = call.inputs[0], call["embed_dim"], call["num_head num_heads"]
-    rows, size, dtype = x.numel() // width, x.element_size(), _dtype(x, torch.backends.cuda.matmul)
+    rows, size, dtype = x.numel() // width, x.element_size(), _dtype(x)
     length, library = rows // len(x), "cudnn" if size == 2 else "efficient"
     yield from (Product(rows, 3 * width, width, dtype), Product(rows, width, width, dtype))
     yield Attention(len(x), heads, heads, length, length, width // heads, dtype=dtype, library=library)  # type: ignore[arg-type]

@@ -1,27 +1,6 @@
-"""Operators for which the CPU has no kernel, or one that computes something else than a GPU's."""
+"""Operators for which the CPU has no kernel, or one that computes something else than a GPU's. Each module registers
+its own as it is imported."""
 
-from warpglass.frameworks.torch.kernels import (
-    accumulation,
-    attention,
-    convolutions,
-    elementwise,
-    factors,
-    indexing,
-    norms,
-    products,
-    recurrent,
-)
-from warpglass.frameworks.torch.kernels.products import TF32_SETTINGS
+from warpglass.frameworks.torch.kernels import attention, native, norms, products, recurrent
 
-__all__ = [
-    "TF32_SETTINGS",
-    "accumulation",
-    "attention",
-    "convolutions",
-    "elementwise",
-    "factors",
-    "indexing",
-    "norms",
-    "products",
-    "recurrent",
-]
+__all__ = ["attention", "native", "norms", "products", "recurrent"]

@@ -110,76 +110,54 @@ def _weights(scores: Tensor, sums: Tensor) -> Tensor:
     return (scores - sums.masked_fill(sums.isinf(), 0)[..., None]).exp_()
 
 
-def _new_seed(call: Call, state: Tensor) -> int:
+def _new_seed(call: Call) -> int:
     """It is left in the result that stands for the generator's state."""
-    seed = call.generator.initial_seed() >> 1
-    state.view(torch.int64).fill_(seed)
-    return int(seed)
+    if not call.arguments.get("dropout_p"):
+        return 0
+    seed = int(call.generator.initial_seed() >> 1)
+    has_late_state = "cudnn" in call.name or "product_flash" in call.name
+    call.results[6 if has_late_state else 2].view(torch.int64).fill_(seed)
+    return seed
 
 
-def _seed_in(state: Tensor, dropout: float) -> int:
-    return int(state.view(torch.int64).flatten()[0]) if dropout else 0
+def _saved_seed(call: Call) -> int:
+    given = call.arguments
+    state: Tensor = given.get("rng_state", given.get("philox_seed"))
+    return int(state.view(torch.int64).flatten()[0]) if given["dropout_p"] else 0
 
 
-def _causal(is_causal: bool) -> int | None:
-    return 0 if is_causal else None
+def _batch(call: Call, seed: int) -> Attention:
+    """Of a back end of scaled_dot_product_attention. Flash's causal mask ends at the last key."""
+    given = call.arguments.get
+    q, k, v = call.arguments["query"], call.arguments["key"], call.arguments["value"]
+    shift, right = (k.shape[2] - q.shape[2]) * ("flash" in call.name), 0 if given("is_causal") else None
+    return Attention(q, k, v, given("scale"), given("attn_bias"), given("dropout_p", 0.0), seed, shift, right=right)
 
 
 @implements("_scaled_dot_product_cudnn_attention", "_scaled_dot_product_efficient_attention")
-def _with_bias(
-    call: Call, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, wants_sums: bool, dropout: float = 0.0,
-    is_causal: bool = False, wants_mask: bool = False, *, scale: float | None = None,
-) -> Any:  # fmt: skip
-    seed = _new_seed(call, call.results[6 if "cudnn" in call.name else 2]) if dropout else 0
-    out, sums = Attention(q, k, v, scale, bias, dropout, seed, right=_causal(is_causal)).forward()
-    if wants_sums:
+def _forward(call: Call, q: Tensor, *args: Any, **kwargs: Any) -> Any:
+    out, sums = _batch(call, _new_seed(call)).forward()
+    if call.arguments["compute_log_sumexp"]:
         padded = call.results[1].flatten(2)
         padded[..., : q.shape[2]], padded[..., q.shape[2] :] = sums, torch.inf
     return [out]
 
 
-@implements("_scaled_dot_product_cudnn_attention_backward")
-def _cudnn_backward(
-    call: Call, grad: Tensor, q: Tensor, k: Tensor, v: Tensor, out: Tensor, sums: Tensor, seed: Tensor, offset: Tensor,
-    bias: Tensor | None, q_starts: Any, k_starts: Any, most_q: int, most_k: int, dropout: float, is_causal: bool,
-    *, scale: float | None = None,
-) -> Any:  # fmt: skip
-    attention = Attention(q, k, v, scale, bias, dropout, _seed_in(seed, dropout), right=_causal(is_causal))
-    return attention.backward(grad, out, sums)
-
-
-@implements("_scaled_dot_product_efficient_attention_backward")
-def _efficient_backward(
-    call: Call, grad: Tensor, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, out: Tensor, sums: Tensor,
-    seed: Tensor, offset: Tensor, dropout: float, wanted: list[bool], is_causal: bool = False,
-    *, scale: float | None = None,
-) -> Any:  # fmt: skip
-    attention = Attention(q, k, v, scale, bias, dropout, _seed_in(seed, dropout), right=_causal(is_causal))
-    return attention.backward(grad, out, sums, wanted[3] and bias is not None)
-
-
-def _flash(
-    q: Tensor, k: Tensor, v: Tensor, scale: float | None, dropout: float, seed: int, is_causal: bool
-) -> Attention:
-    """Its causal mask ends at the last key."""
-    return Attention(q, k, v, scale, None, dropout, seed, k.shape[2] - q.shape[2], right=_causal(is_causal))
-
-
 @implements("_scaled_dot_product_flash_attention.default")
-def _flash_forward(
-    call: Call, q: Tensor, k: Tensor, v: Tensor, dropout: float = 0.0, is_causal: bool = False,
-    wants_mask: bool = False, *, scale: float | None = None,
-) -> Any:  # fmt: skip
-    return _flash(q, k, v, scale, dropout, _new_seed(call, call.results[6]) if dropout else 0, is_causal).forward()
+def _flash_forward(call: Call, *args: Any, **kwargs: Any) -> Any:
+    return _batch(call, _new_seed(call)).forward()
 
 
-@implements("_scaled_dot_product_flash_attention_backward")
-def _flash_backward(
-    call: Call, grad: Tensor, q: Tensor, k: Tensor, v: Tensor, out: Tensor, sums: Tensor, q_starts: Any, k_starts: Any,
-    most_q: int, most_k: int, dropout: float, is_causal: bool, seed: Tensor, offset: Tensor,
-    *, scale: float | None = None,
-) -> Any:  # fmt: skip
-    return _flash(q, k, v, scale, dropout, _seed_in(seed, dropout), is_causal).backward(grad, out, sums)
+@implements(*(f"_scaled_dot_product_{library}_attention_backward" for library in ("cudnn", "efficient", "flash")))
+def _backward(call: Call, grad: Tensor, *args: Any, **kwargs: Any) -> Any:
+    attention, given = _batch(call, _saved_seed(call)), call.arguments
+    of_bias = attention.bias is not None and "grad_input_mask" in given and given["grad_input_mask"][3]
+    return attention.backward(grad, given["out"], given["logsumexp"], of_bias)
+
+
+def _starts(call: Call, axis: str) -> Tensor | None:
+    """Of the packed sequences of queries, "q", or of keys, "k"."""
+    return call.arguments.get(f"cum_seq_{axis}", call.arguments.get(f"cu_seqlens_{axis}"))
 
 
 def _sequences(starts: Tensor | None, tensor: Tensor, used: Tensor | None = None) -> list[Tensor]:
@@ -193,30 +171,26 @@ def _sequences(starts: Tensor | None, tensor: Tensor, used: Tensor | None = None
     return [row[:length].transpose(0, 1)[None] for row, length in zip(rows, lengths, strict=True)]
 
 
-def _each_sequence(call: Call, seed: int) -> Iterator[tuple[Attention, int]]:
-    """Of a call below scaled_dot_product_attention, with each sequence's number."""
-    given = call.signature.named(call.args, call.kwargs).get
+def _each_sequence(call: Call, seed: int) -> Iterator[Attention]:
+    """Of a call below scaled_dot_product_attention."""
+    given = call.arguments.get
     if given("block_table") is not None:
         raise MissingOperatorError(f"{call.name} with a block table")
-    q_starts, k_starts = (given(f"cum_seq_{x}", given(f"cu_seqlens_{x}")) for x in "qk")
     used, bias, slopes = given("seqused_k", given("seqlen_k")), given("bias", given("attn_bias")), given("alibi_slopes")
-    keys, values = (_sequences(k_starts, given(name), used) for name in ("key", "value"))
+    keys, values = (_sequences(_starts(call, "k"), given(name), used) for name in ("key", "value"))
     mask = given("custom_mask_type", _BOTTOM_RIGHT if "flash" in call.name else _TOP_LEFT * given("is_causal", False))
     is_causal = given("is_causal", False) if "flash" in call.name else bool(mask)
     left, right = (size if size is not None and size >= 0 else None for size in map(given, _WINDOW))
     if window := given("window_size"):
         left = window - 1
-    for index, (q, k, v) in enumerate(zip(_sequences(q_starts, given("query")), keys, values, strict=True)):
+    queries, dropout = _sequences(_starts(call, "q"), given("query")), given("dropout_p", 0.0)
+    for index, (q, k, v) in enumerate(zip(queries, keys, values, strict=True)):
         shift = (k.shape[2] - q.shape[2]) * (mask == _BOTTOM_RIGHT)
         own = None if bias is None else bias[min(index, len(bias) - 1), None]
         if slopes is not None:
             distance = (torch.arange(q.shape[2])[:, None] + shift - torch.arange(k.shape[2])).abs()
             own = -(slopes if slopes.dim() == 1 else slopes[index])[:, None, None] * distance
-        dropout = given("dropout_p", 0.0)
-        yield (
-            Attention(q, k, v, given("scale"), own, dropout, seed + index, shift, left, 0 if is_causal else right),
-            index,
-        )
+        yield Attention(q, k, v, given("scale"), own, dropout, seed + index, shift, left, 0 if is_causal else right)
 
 
 def _sums_of(sums: Tensor, starts: Tensor | None, index: int) -> Tensor:
@@ -226,21 +200,14 @@ def _sums_of(sums: Tensor, starts: Tensor | None, index: int) -> Tensor:
     return sums[index, None].flatten(2)
 
 
-def _query_starts(call: Call) -> Tensor | None:
-    given = call.signature.named(call.args, call.kwargs)
-    return given.get("cum_seq_q", given.get("cu_seqlens_q"))
-
-
 @implements(
     *("_flash_attention_forward.default", "_flash_attention_forward_no_dropout_inplace"),
     *("_efficient_attention_forward", "_cudnn_attention_forward"),
 )
 def _sequences_forward(call: Call, *args: Any, **kwargs: Any) -> Any:
     out, sums = (args[0], call.results) if call.signature.written else call.results[:2]
-    has_dropout = call.signature.named(args, kwargs).get("dropout_p")
-    seed = _new_seed(call, call.results[6 if "cudnn" in call.name else 2]) if has_dropout else 0
-    outs = _sequences(starts := _query_starts(call), out)
-    for attention, index in _each_sequence(call, seed):
+    outs = _sequences(starts := _starts(call, "q"), out)
+    for index, attention in enumerate(_each_sequence(call, _new_seed(call))):
         values, own = attention.forward()
         outs[index].copy_(values)
         if sums is not None and sums.numel():
@@ -250,16 +217,12 @@ def _sequences_forward(call: Call, *args: Any, **kwargs: Any) -> Any:
 
 @implements("_flash_attention_backward", "_efficient_attention_backward", "_cudnn_attention_backward")
 def _sequences_backward(call: Call, grad: Tensor, *args: Any, **kwargs: Any) -> Any:
-    given = call.signature.named(call.args, call.kwargs)
-    starts, k_starts = _query_starts(call), given.get("cum_seq_k", given.get("cu_seqlens_k"))
+    given, starts, k_starts = call.arguments, _starts(call, "q"), _starts(call, "k")
     grads, outs = _sequences(starts, grad), _sequences(starts, given["out"])
-    targets = [
-        _sequences(each, result.zero_())
-        for each, result in zip((starts, k_starts, k_starts), call.results, strict=False)
-    ]
+    dq, dk, dv = (each.zero_() for each in call.results[:3])
+    targets = _sequences(starts, dq), _sequences(k_starts, dk), _sequences(k_starts, dv)
     dbias = call.results[3] if given.get("bias_requires_grad") else None
-    seed = _seed_in(given.get("rng_state", given.get("philox_seed")), given["dropout_p"])
-    for attention, index in _each_sequence(call, seed):
+    for index, attention in enumerate(_each_sequence(call, _saved_seed(call))):
         sums = _sums_of(given["logsumexp"], starts, index)
         *found, own_dbias = attention.backward(grads[index], outs[index], sums, dbias is not None)
         deliver([each[index] for each in targets], found)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from warpglass.frameworks.torch import private
 from warpglass.frameworks.torch.calls import Call, implements, lays_out
-from warpglass.frameworks.torch.kernels.elementwise import HALVES, widened
+from warpglass.frameworks.torch.kernels.native import HALVES, widened
 
 aten = torch.ops.aten
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from warpglass.frameworks.torch import private
 from warpglass.frameworks.torch.calls import Call, implements, lays_out
-from warpglass.frameworks.torch.kernels.elementwise import widened
-from warpglass.frameworks.torch.private import RNN_MODES
+from warpglass.frameworks.torch.kernels.native import widened
 
 aten = torch.ops.aten
 
@@ -33,15 +34,13 @@ class _Stack(NamedTuple):
     def run(self, x: Tensor, h: Tensor, c: Tensor | None, weights: list[Tensor], seed: int) -> list[Tensor]:
         """A layer at a time, so that the backward pass can draw the same dropout masks."""
         generator, directions = torch.Generator().manual_seed(seed), 1 + self.is_bidirectional
-        count, layer_of, ends = len(weights) // self.layers, getattr(aten, RNN_MODES[self.mode]), []
+        count, layer_of, ends = len(weights) // self.layers, getattr(aten, private.RNN_MODES[self.mode]), []
         settings = count // directions >= 4, 1, 0.0, True, self.is_bidirectional
         for layer in range(self.layers):
             if layer and self.dropout and self.is_training:
                 x = x * (torch.rand(x.shape, generator=generator) >= self.dropout) / max(1 - self.dropout, 1e-30)
-            own, rows = (
-                weights[layer * count : (layer + 1) * count],
-                slice(layer * directions, (layer + 1) * directions),
-            )
+            own = weights[layer * count : (layer + 1) * count]
+            rows = slice(layer * directions, (layer + 1) * directions)
             state = h[rows] if c is None else [h[rows], c[rows]]
             if self.batch_sizes:
                 x, *end = layer_of.data(x, torch.tensor(self.batch_sizes), state, own, *settings)
@@ -51,23 +50,15 @@ class _Stack(NamedTuple):
         return [x, *map(torch.cat, zip(*ends, strict=True))]
 
 
-def _with_autograd(compute: Callable[[], Any]) -> Any:
-    """On a thread of its own, since this one may be in the middle of the program's backward pass."""
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(compute).result()
-
-
 @lays_out("_cudnn_rnn")
 def _stack_layouts(x: Tensor, weights: Any, stride: int, flat: Any, h: Tensor, c: Tensor | None, *rest: Any) -> Any:
     """Training keeps each step's gates and states for the backward pass."""
     stack = _Stack(*rest[:9])
     steps, width = x.numel() // x.shape[-1], (1 + stack.is_bidirectional) * (stack.projected or stack.hidden)
-    is_transposed = stack.batch_first and not stack.batch_sizes
-    out = (
-        x.new_empty(x.shape[1], x.shape[0], width).transpose(0, 1)
-        if is_transposed
-        else x.new_empty(*x.shape[:-1], width)
-    )
+    if stack.batch_first and not stack.batch_sizes:
+        out = x.new_empty(x.shape[1], x.shape[0], width).transpose(0, 1)
+    else:
+        out = x.new_empty(*x.shape[:-1], width)
     vectors = (1 + stack.is_bidirectional) * (stack.layers * (_KEPT_STATES[stack.mode] + 1) - 1)
     kept = max(steps * vectors * stack.hidden * x.itemsize, _SEED_BYTES)
     states = h.contiguous(), x.new_empty(0) if c is None else c.contiguous()
@@ -103,7 +94,8 @@ def _stack_backward(
         dx, dh, dc, *dweights = (each if each is None else next(found) for each in inputs)
         return dx, dh, dc, dweights
 
-    return _with_autograd(differentiate)
+    with ThreadPoolExecutor(1) as pool:  # this thread may be in the middle of the program's backward pass
+        return pool.submit(differentiate).result()
 
 
 def _biased(gates: Tensor, bias: Tensor | None) -> Tensor:
@@ -148,3 +140,40 @@ def _gru_cell_backward(call: Call, dh: Tensor, kept: Tensor, has_bias: bool) -> 
     dr, dz = dn * hn * r * (1 - r), dh * (h - n) * z * (1 - z)
     of_x, of_h = torch.cat([dr, dz, dn], 1), torch.cat([dr, dz, dn * r], 1)
     return of_x, of_h, dh * z, of_x.sum(0), of_h.sum(0)
+
+
+def replacement(runtime: object, name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+    """Of an operator whose host code asks cuDNN questions before it reaches any other that we replace."""
+    family, _, form = name.removeprefix("aten::").partition(".")
+    if family in private.RNN_MODES:
+        return partial(_recurrent, original, private.RNN_MODES.index(family), form == "data")
+    return {"_cudnn_rnn_flatten_weight": _flatten, "_use_cudnn_ctc_loss": lambda *_: False}[family]
+
+
+def _recurrent(original: Callable[..., Any], mode: int, is_packed: bool, keys: Any, args: Any, kwargs: Any) -> Any:
+    x, *rest = args
+    batch_sizes = rest.pop(0).tolist() if is_packed else []
+    state, weights, _has_biases, layers, dropout, is_training, is_bidirectional, *batch_first = rest
+    if not (torch.backends.cudnn.enabled and x.is_floating_point() and x.numel()):
+        return original(keys, *args, **kwargs)
+    h, c = state if private.RNN_MODES[mode] == "lstm" else (state, None)
+    if torch.is_autocast_enabled("cuda") and x.dtype != torch.float64:
+        narrow = torch.get_autocast_dtype("cuda")
+        x, h, c, *weights = (each if each is None else each.to(narrow) for each in (x, h, c, *weights))
+    hidden = (h if c is None else c).shape[2]
+    sizes = hidden, h.shape[2] * (h.shape[2] != hidden), layers
+    settings = any(batch_first), dropout, is_training, is_bidirectional, batch_sizes, None
+    stride = len(weights) // layers // (1 + is_bidirectional)
+    with private.without_autocast():
+        states = h.contiguous(), c if c is None else c.contiguous()
+        results = aten._cudnn_rnn(x, weights, stride, x.new_empty(0), *states, mode, *sizes, *settings)
+    return results[: 2 if c is None else 3]
+
+
+def _flatten(keys: Any, args: Any, kwargs: Any) -> Tensor:
+    """The weights become views of one buffer."""
+    weights: list[Tensor] = args[0]
+    flat = torch.cat([each.reshape(-1) for each in weights])
+    for weight, part in zip(weights, flat.split([each.numel() for each in weights]), strict=True):
+        weight.set_(part.view(weight.shape))
+    return flat

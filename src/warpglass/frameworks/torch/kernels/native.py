@@ -1,4 +1,4 @@
-"""Casts, scalars, integer division and dropout."""
+"""ATen's own kernels: casts, scalars, integer division, dropout, accumulation, indexing, sorting and LU."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def _add(call: Call, *args: Any, **kwargs: Any) -> Any:
     other = args[1][0] if isinstance(args[1], list) else args[1]
     if first.dtype not in HALVES or not (_is_scalar(args[0]) or _is_scalar(other) or kwargs.get("alpha", 1) != 1):
         return NotImplemented
-    return call.widened(call.args, call.kwargs)
+    return call.in_float32()
 
 
 @implements("div", "floor_divide", "remainder", "fmod", dtypes=_INTEGERS)
@@ -99,3 +99,69 @@ def _log_sigmoid(call: Call, x: Tensor) -> Any:
 @implements("log_sigmoid_backward")
 def _log_sigmoid_backward(call: Call, grad: Tensor, x: Tensor, buffer: Tensor) -> Any:
     return grad * widened(x).neg().sigmoid()
+
+
+@implements(
+    *("native_layer_norm", "native_layer_norm_backward", "native_group_norm_backward", "native_batch_norm_backward"),
+    *("batch_norm_backward", "_weight_norm_interface", "_weight_norm_interface_backward"),
+    *("embedding_dense_backward", "_embedding_bag_backward", "_embedding_bag_dense_backward"),
+    *("avg_pool3d", "avg_pool2d_backward", "avg_pool3d_backward", "_adaptive_avg_pool3d", "adaptive_avg_pool3d"),
+    *("max_pool2d_with_indices_backward", "col2im", "prod", "nll_loss_forward", "nll_loss2d_forward"),
+    dtypes=HALVES,
+)
+def _in_float32(call: Call, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """A GPU accumulates these in float32, and the CPU in half precision. In bfloat16, ones add up to 256."""
+    return call.in_float32() if x.dtype in HALVES else NotImplemented
+
+
+@implements("_index_put_impl", dtypes=HALVES)
+def _put(call: Call, target: Tensor, indices: Any, values: Tensor, accumulate: bool = False, *_: Any) -> Any:
+    return call.in_float32() if accumulate and target.dtype in HALVES else NotImplemented
+
+
+@implements("sort")
+def _sort(call: Call, x: Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Any:
+    """A GPU's sort is stable on all but the shortest rows, and programs count on that without asking."""
+    return NotImplemented if stable else torch.sort(x, stable=True, dim=dim, descending=descending)
+
+
+@implements("_embedding_bag", "_embedding_bag_forward_only")
+def _embedding_bag(call: Call, table: Tensor, indices: Tensor, offsets: Tensor, *rest: Any) -> Any:
+    """The CPU leaves out what its own backward pass can do without."""
+    out, _, _, largest = torch.ops.aten._embedding_bag(table, indices, offsets, *rest)
+    bags = torch.searchsorted(offsets[: len(out)].contiguous(), torch.arange(len(indices)), right=True) - 1
+    if not len(out):
+        return out, bags, None, largest
+    is_counted = indices != call.arguments.get("padding_idx", -1)
+    sizes = torch.zeros(len(call.results[2]), dtype=torch.int64).index_add_(0, bags.clamp(min=0), is_counted.long())
+    return out, bags, sizes, largest
+
+
+def _eliminated(matrix: Tensor) -> Tensor:
+    """The LU factors without pivoting, which only a GPU has."""
+    factors = matrix.clone()
+    for k in range(min(matrix.shape[-2:])):
+        column, row = factors[..., k + 1 :, k : k + 1], factors[..., k : k + 1, k + 1 :]
+        column /= factors[..., k : k + 1, k : k + 1]
+        factors[..., k + 1 :, k + 1 :] -= column * row
+    return factors
+
+
+@implements("linalg_lu_factor_ex")
+def _packed(call: Call, matrix: Tensor, *, pivot: bool = True, check_errors: bool = False) -> Any:
+    if pivot:
+        return NotImplemented
+    diagonal = (factors := _eliminated(matrix)).diagonal(dim1=-2, dim2=-1)
+    rows = torch.arange(1, diagonal.shape[-1] + 1, dtype=torch.int32).expand(diagonal.shape)
+    is_zero = diagonal == 0
+    first_zero = (rows * (is_zero & (is_zero.cumsum(-1) == 1))).sum(-1, dtype=torch.int32)
+    if check_errors and first_zero.any():
+        raise torch.linalg.LinAlgError("torch.linalg.lu_factor_ex: a diagonal element of U is zero")
+    return factors, rows, first_zero
+
+
+@implements("linalg_lu")
+def _unpacked(call: Call, matrix: Tensor, *, pivot: bool = True) -> Any:
+    if pivot:
+        return NotImplemented
+    return torch.lu_unpack(_eliminated(matrix), torch.empty(0, dtype=torch.int32), unpack_pivots=False)
