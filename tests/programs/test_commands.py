@@ -53,6 +53,22 @@ def test_jax_is_told_that_it_has_no_gpu(run, tmp_path):
     assert "JAX has only the CPU" in run("run", "uses.py", uses_py="import jax_plugins.xla_cuda13").stderr
 
 
+@pytest.mark.parametrize(
+    ("library", "version", "cuda", "message"),
+    [
+        ("torch", "2.14.0+cpu", None, "is not built for CUDA 13; install the wheel that is"),
+        ("torch", "2.9.1", "13.0", "torch 2.9.1 is installed, and Warpglass needs 2.14;"),
+        ("triton", "3.2.0", None, "triton 3.2.0 is installed, and Warpglass needs 3.6 to 3.9;"),
+    ],
+)
+def test_a_release_that_cannot_be_adapted_is_refused(run, library, version, cuda, message):
+    stand_in = f"__version__ = {version!r}\nclass version: cuda = {cuda!r}"
+    done = run("run", "uses.py", uses_py=f"import {library}", **{f"{library}_py": stand_in})
+    assert done.returncode == 1
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
+
+
 def test_any_library_can_open_the_driver(run):
     script = """
 import ctypes

@@ -41,7 +41,7 @@ def test_an_overrun_passes_only_as_far_as_allowed():
     x = torch.zeros(60, device="cuda")
     fill[(1,)](x)
     assert x.all()
-    with pytest.raises(warpglass.KernelFault):
+    with pytest.raises(warpglass.KernelFault, match="pass --warpglass-allow-overrun BYTES"):
         fill[(1,)](torch.zeros(59, device="cuda"))
 
 def test_device():

@@ -28,8 +28,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     command, outputs = command_of(arguments, "run", "json")
-    choices = {"autotune": arguments.autotune, "overrun_bytes": arguments.allow_overrun}
-    settings = replace(settings_of(arguments, arguments.gpu), is_forced=False, **choices)
+    settings = replace(settings_of(arguments, arguments.gpu), is_forced=False, autotune=arguments.autotune)
+    options = replace(settings.options, overrun_option="--allow-overrun")
+    settings = replace(settings, overrun_bytes=arguments.allow_overrun, options=options)
     if not outputs.paths:
         return command.run(settings, lambda _: None).status
     from warpglass.programs import summary

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import threading
 from collections.abc import Container, Sequence
 
@@ -15,7 +16,7 @@ from warpglass.runtime import pointers
 from warpglass.runtime.host import Effort, Host, main_frame
 from warpglass.runtime.launches import KernelLaunch, run_together
 from warpglass.runtime.memory import Kind, Memory, Region
-from warpglass.runtime.options import is_chosen
+from warpglass.runtime.options import MAX_OVERRUN_BYTES, is_chosen
 from warpglass.runtime.prediction import Predictor
 from warpglass.runtime.skipping import Skipping
 from warpglass.runtime.status import CudaError, Status, require, status_of
@@ -266,10 +267,21 @@ class Context:
         else:
             works[0].run()
 
+    def advise(self, fault: KernelFault, work: Work) -> None:
+        """Adds the command's option for overruns to a fault that lies just behind a caching allocator's tensor."""
+        option, is_overrun = self.host.options.overrun_option, re.search("past (the|its) end", str(fault))
+        if not (option and is_overrun and fault.kind == "out-of-bounds" and isinstance(work, KernelLaunch)):
+            return
+        tensors = (each for each in work.allocations if getattr(each.owner, "blocks", None) is not None)
+        if any(each.start <= (fault.address or 0) < each.end + MAX_OVERRUN_BYTES for each in tensors):
+            mend = f"to get past it in a kernel that you cannot mend, pass {option} BYTES"
+            fault.args = (f"{fault}\n  a GPU may let this pass; {mend}",)
+
     def _fail(self, work: Work, error: Exception) -> None:
         pointers.flush_output()
         if isinstance(error, KernelFault):
             self.sticky = status_of(error)
+            self.advise(error, work)
             print_error(_in_cudas_terms(str(error)))
             if isinstance(work, KernelLaunch) and error.kind == "trap" and work.lacks_grid_barrier:
                 self.host.notice("grid.sync() traps unless the kernel was launched by cudaLaunchCooperativeKernel")

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 NUMERICS = ("fast", "exact")
 MAX_THREADS = 1024
-_MOST_OVERRUN_BYTES, _MOST_GPUS, _MOST_RANKS = 1 << 20, 256, 1 << 20
+MAX_OVERRUN_BYTES = 1 << 20
+_MOST_GPUS, _MOST_RANKS = 256, 1 << 20
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Options:
     sample: bool = True
     kernels: Sequence[str] = ()
     runs_trials: bool = False
+    overrun_option: str = ""  # what the command calls its option for allowing overruns, if it has one
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,8 @@ class Settings:
                 checked_count(f"the number of {name}", count, most)
         if self.ranks and not self.options.shapes_only:
             raise Error("--ranks leaves out the other ranks' values; add --shapes-only")
-        if not 0 <= (size := self.overrun_bytes) <= _MOST_OVERRUN_BYTES:
-            raise Error(f"the overrun to allow must be from 0 to {_MOST_OVERRUN_BYTES} bytes, not {size}")
+        if not 0 <= (size := self.overrun_bytes) <= MAX_OVERRUN_BYTES:
+            raise Error(f"the overrun to allow must be from 0 to {MAX_OVERRUN_BYTES} bytes, not {size}")
 
 
 def is_chosen(symbol: str, kernels: Sequence[str]) -> bool:

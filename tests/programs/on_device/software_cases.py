@@ -49,6 +49,16 @@ def test_an_overrun_into_another_argument_is_a_fault(count):
         shifted[(count,)](second, first, rows - 1, 128)
 
 
+def test_only_a_fault_that_allowing_overruns_would_mend_names_that_option():
+    _pool, first, second = abutting(2, 128)
+    with pytest.raises(wg.KernelFault, match="pass --allow-overrun BYTES"):
+        shifted[(1,)](first, second, torch.tensor([1], device="cuda"), 128)
+    for row in (-1, 1 << 40):
+        with pytest.raises(wg.KernelFault) as fault:
+            shifted[(1,)](second, first, torch.tensor([row], device="cuda"), 128)
+        assert "--allow-overrun" not in str(fault.value)
+
+
 def test_one_load_may_choose_between_neighbours():
     @triton.jit
     def join(first, second, out):

@@ -15,7 +15,7 @@ from warpglass.api.arrays import as_buffer, is_tensor
 from warpglass.api.tensor_encoding import DRIVER_SWIZZLES, Column, TensorDescription
 from warpglass.api.tensor_map import TensorMap
 from warpglass.cuda.runtime.state import Runtime
-from warpglass.errors import LaunchError
+from warpglass.errors import KernelFault, LaunchError
 from warpglass.frameworks.triton.assembly import Function
 from warpglass.hardware.operators import library_figures
 from warpglass.hardware.spec import WARP_SIZE
@@ -79,10 +79,14 @@ class Launcher:
         launch = kernel.bind(configuration, is_captured=queue.capture is not None)
         launch.raises, launch.is_programmatic = True, bool(getattr(self._metadata, "launch_pdl", False))
         launch.call_us = library_figures()["torch_host_us"]["triton"]
-        if gpu.is_direct and not gpu.scheduler.holds(launch) and gpu.host.trial.get() is None:
-            launch.run()
-        else:
-            gpu.issue(launch, queue)
+        try:
+            if gpu.is_direct and not gpu.scheduler.holds(launch) and gpu.host.trial.get() is None:
+                launch.run()
+            else:
+                gpu.issue(launch, queue)
+        except KernelFault as fault:
+            gpu.advise(fault, launch)
+            raise
 
     def _require_resident(self, function: Function, blocks: int) -> None:
         if blocks > (capacity := function.resident_blocks(self._threads, self._metadata.shared)):

@@ -30,7 +30,7 @@ def activate(config: pytest.Config, options: argparse.Namespace) -> None:
         # Tests ask what a kernel computes, and compiling every configuration would take most of their time.
         autotune=options.warpglass_autotune or ("untimed" if is_checked else "first"),
         overrun_bytes=options.warpglass_allow_overrun or 0,
-        options=Options(runs_trials=is_checked),
+        options=Options(runs_trials=is_checked, overrun_option="--warpglass-allow-overrun"),
         gpus=options.warpglass_gpus,
     )
     if is_checked:
