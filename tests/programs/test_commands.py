@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import textwrap
 from importlib.util import find_spec
 
 import psutil
@@ -38,6 +39,12 @@ def test_every_process_counts_in_one_report(run, tmp_path):
     assert run("run", "--json", "out.json", "sh", "-c", script, launch_py=LAUNCH).returncode == 7
     report = json.loads((tmp_path / "out.json").read_text())
     assert (report["exit_status"], [each["count"] for each in report["launches"]]) == (7, [2])
+
+
+def test_a_suites_launches_are_checked_where_pytest_is_the_command(run):
+    suite = f"def test():\n{textwrap.indent(LAUNCH, '    ')}"
+    done = run("check", sys.executable, "-m", "pytest", "suite.py", suite_py=suite)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "No findings in 1 launch.")
 
 
 def test_a_librarys_cubins_are_kept_apart_from_a_real_gpus(run, monkeypatch):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import functools
+import importlib
 import os
 import sys
 from collections.abc import Callable
@@ -34,6 +35,8 @@ def join() -> None:
     sys.excepthook = functools.partial(_show_exception, sys.excepthook)
     if os.environ.get(clocks.VARIABLE):
         clocks.install()
+    # Once pytest has started, it loads a plugin's package with an importer of its own, which passes by our hooks.
+    hooks.after_import("pytest", lambda: importlib.import_module("warpglass.api.gpu"))
     atexit.register(_leave)
 
 
