@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 RARELY, USUALLY = "!0", "!1"
+PURE = "memory(none) nounwind willreturn"  # ends a call whose result depends on its arguments alone
+_EFFECTS = ("load", "call", "atomicrmw", "cmpxchg")
 _METADATA = '!0 = !{!"branch_weights", i32 1, i32 500}\n!1 = !{!"branch_weights", i32 500, i32 1}\n'
 
 
@@ -53,6 +55,7 @@ class Block:
     label: str
     lines: list[str] = field(default_factory=list)
     terminator: str | None = None
+    values: dict[str, str] = field(default_factory=dict)  # the names of the pure expressions that it has computed
 
 
 class Builder:
@@ -75,8 +78,12 @@ class Builder:
         return f"%v{self._names}"
 
     def compute(self, expression: str) -> str:
+        if expression in self.block.values:
+            return self.block.values[expression]
         name = self._new_name()
         self.block.lines.append(f"{name} = {expression}")
+        if not expression.startswith(_EFFECTS) or expression.endswith(PURE):
+            self.block.values[expression] = name
         return name
 
     def do(self, statement: str) -> None:

@@ -6,7 +6,7 @@ import functools
 import struct
 from collections.abc import Sequence
 
-from warpglass.codegen.builder import current
+from warpglass.codegen.builder import PURE, current
 from warpglass.codegen.host import host
 from warpglass.codegen.types import BOOL, S16, S32, U8, U32, U64, Type
 from warpglass.codegen.value import Operand, Value, as_value, compute, constant, data, unify, vector
@@ -33,7 +33,8 @@ def perform(name: str, *arguments: Value) -> None:
 def intrinsic(name: str, *operands: Operand) -> Value:
     """An intrinsic whose operands and result share one type: `sqrt`, `floor`, `fshl`, `sadd.sat`..."""
     values = unify(*operands)
-    return external(f"llvm.{name}.{values[0].type.suffix}", values[0].type, *values)
+    type = values[0].type
+    return compute(type, f"{_declared_call(f'llvm.{name}.{type.suffix}', type.ir, values)} {PURE}")
 
 
 def select(condition: Value, chosen: Operand, other: Operand) -> Value:
@@ -72,7 +73,12 @@ def is_nan(value: Value) -> Value:
 
 
 def popcount(value: Value) -> Value:
-    return intrinsic("ctpop", value)
+    if not _are_avx2_words(value):
+        return intrinsic("ctpop", value)
+    ones, pairs = constant(1, U8.times(32)), S16.times(16)  # LLVM adds up the bytes' counts in five steps, not two
+    counts = [intrinsic("ctpop", part.view(U8)) for part in host_vectors(value)]
+    halves = concatenate([external("llvm.x86.avx2.pmadd.ub.sw", pairs, own, ones) for own in counts])
+    return dot_of_halves(halves.view(S32), constant(0x1_0001, S32)).view(value.type)
 
 
 def leading_zeros(value: Value) -> Value:
@@ -101,7 +107,7 @@ def all_lanes(flags: Value) -> Value:
 
 def is_zero(value: Value) -> Value:
     """In every lane. The host's vectors are folded into one, which a single instruction then tests."""
-    return value == 0 if value.type.lanes == 1 else all_lanes(functools.reduce(Value.__or__, _host_vectors(value)) == 0)
+    return value == 0 if value.type.lanes == 1 else all_lanes(functools.reduce(Value.__or__, host_vectors(value)) == 0)
 
 
 class _Mask(Value):
@@ -177,15 +183,38 @@ def split(value: Value, lanes: int) -> list[Value]:
     return [shuffle(value, range(first, first + lanes)) for first in range(0, value.type.lanes, lanes)]
 
 
-def _host_vectors(value: Value, at_least: int = 1) -> list[Value]:
+def host_vectors(value: Value, at_least: int = 1) -> list[Value]:
     return split(value, min(max(host().vector_bytes * 8 // value.type.bits, 1), value.type.lanes // at_least))
+
+
+def _are_avx2_words(value: Value) -> bool:
+    return host().has("avx2") and not host().has("avx512f") and value.type.bits == 32 and value.type.lanes % 8 == 0
+
+
+def zip_quads(first: Value, second: Value, unit_bits: int) -> list[Value]:
+    """Interleave the low halves, and the high halves, of each 16 bytes: one instruction each on every host."""
+    a, b, count = first.view(Type("u", unit_bits)), second.view(Type("u", unit_bits)), 128 // unit_bits
+    lanes = a.type.lanes
+    order = [row + index // 2 + index % 2 * lanes for row in range(0, lanes, count) for index in range(count)]
+    return [shuffle(a, [index + half for index in order], b).view(first.type) for half in (0, count // 2)]
+
+
+def transposed(rows: Sequence[Value], unit_bits: int) -> list[Value]:
+    """Of the square that the rows have in each 16 bytes."""
+    if len(rows) == 1:
+        return list(rows)
+    halves = zip(*(zip_quads(a, b, unit_bits) for a, b in zip(rows[::2], rows[1::2], strict=True)), strict=True)
+    return [row for half in halves for row in transposed(half, 2 * unit_bits)]
 
 
 def interleave(parts: Sequence[Value]) -> Value:
     """Lane 0 of each part, then lane 1 of each, and so on. LLVM does best with two of the host's vectors at a time."""
     if len(parts) == 1 or parts[0].type.lanes == 1:
         return concatenate(parts)
-    pairs, zipped = zip(*(_host_vectors(interleave(parts[odd::2])) for odd in (0, 1)), strict=True), []
+    if len(parts) == 4 and _are_avx2_words(parts[0]):  # AVX2 is slow to move lanes between a vector's halves
+        squares = [transposed(own, 32) for own in zip(*map(host_vectors, parts), strict=True)]
+        return concatenate([split(row, 4)[half] for rows in squares for half in range(2) for row in rows])
+    pairs, zipped = zip(*(host_vectors(interleave(parts[odd::2])) for odd in (0, 1)), strict=True), []
     for a, b in pairs:
         lanes = a.type.lanes
         order = [lane + side for lane in range(lanes) for side in (0, lanes)]
@@ -196,7 +225,11 @@ def interleave(parts: Sequence[Value]) -> Value:
 def deinterleave(value: Value, count: int) -> list[Value]:
     if count == 1:
         return [value]
-    vectors = _host_vectors(value, at_least=2)
+    if count == 4 and _are_avx2_words(value) and value.type.lanes >= 32:
+        quads = [split(square, 4) for square in split(value, 32)]
+        squares = [transposed([concatenate(own[row::4]) for row in range(4)], 32) for own in quads]
+        return [concatenate(part) for part in zip(*squares, strict=True)]
+    vectors = host_vectors(value, at_least=2)
     pairs, lanes = list(zip(vectors[::2], vectors[1::2], strict=True)), vectors[0].type.lanes
     halves = (concatenate([shuffle(a, range(odd, 2 * lanes, 2), b) for a, b in pairs]) for odd in (0, 1))
     return [part for pair in zip(*(deinterleave(half, count // 2) for half in halves), strict=True) for part in pair]
@@ -219,18 +252,33 @@ def permute(table: Value, index: Value) -> Value:
     return concatenate([pick(split(table.signed, lanes), own) for own in split(index.signed, lanes)]).view(table.type)
 
 
+def _look_up_bytes(table: bytes, index: Value) -> Value:
+    """A byte of 32 lanes at a time, among 16 rows at a time. AVX2's own gather takes several times as long.
+
+    A shuffle gives zero for a negative index, so each 16 rows hold their difference from those before them.
+    """
+    a, b, c, d = host_vectors(index)
+    halves = [external("llvm.x86.avx2.packusdw", S16.times(16), *pair) for pair in ((a, b), (c, d))]
+    rows, planes = external("llvm.x86.avx2.packuswb", U8.times(32), *halves), []
+    for plane in (table[byte :: S32.size] for byte in range(S32.size)):
+        steps = [code ^ earlier for code, earlier in zip(plane, bytes(16) + plane, strict=False)]
+        found = [
+            external("llvm.x86.avx2.pshuf.b", rows.type, vector(steps[first : first + 16] * 2, U8), rows - first)
+            for first in range(0, len(plane), 16)
+        ]
+        planes.append(functools.reduce(Value.__xor__, found))
+    return concatenate([words.view(S32) for words in transposed(planes, 8)])
+
+
 def lookup(table: Sequence[int], index: Value) -> Value:
     """A row of a small constant table in each lane, as S32. Any index is safe, since only its low bits count."""
     rows = max(1 << (len(table) - 1).bit_length(), 32)
-    start, type = data(struct.pack(f"{len(table)}i", *table).ljust(rows * S32.size, b"\0")), S32.times(8)
+    content = struct.pack(f"{len(table)}i", *table).ljust(rows * S32.size, b"\0")
+    if _are_avx2_words(index) and index.type.lanes % 32 == 0:
+        return concatenate([_look_up_bytes(content, part & rows - 1) for part in split(index, 32)])
+    start = data(content)
     if host().has("avx512f") and index.type.lanes % 16 == 0:
         return permute(start.load(S32.times(rows)), index)
-    if host().has("avx2") and index.type.lanes % type.lanes == 0:  # left to itself, LLVM would read lane by lane
-        zeros, everywhere, size = constant(0, type), constant(-1, type), constant(S32.size, U8)
-        parts = split(index & rows - 1, type.lanes)
-        return concatenate(
-            [external("llvm.x86.avx2.gather.d.d.256", type, zeros, start, own, everywhere, size) for own in parts]
-        )
     result, pointers = S32.times(index.type.lanes), start + (index & rows - 1) * S32.size
     gather = f"llvm.masked.gather.{result.suffix}.{pointers.type.suffix}"
     return external(gather, result, pointers, constant(S32.size, U32), constant(1, BOOL.times(result.lanes)), index & 0)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, TypeAlias
 
-from warpglass.codegen.builder import Unit, building, current
+from warpglass.codegen.builder import PURE, Unit, building, current
 from warpglass.codegen.cache import fingerprint
 from warpglass.codegen.flow import leave
 from warpglass.codegen.host import host
@@ -110,3 +110,14 @@ class Routine:
 def routine(*parameters: Type, returns: Type | None = None) -> Callable[[Body], Routine]:
     """Make a module-level function a Routine. Pass vectors by pointer; build-time arguments need a stable repr."""
     return lambda body: Routine(body, parameters, returns)
+
+
+def outlined(function: Callable[..., Value]) -> Callable[..., Value]:
+    """For a long, pure function from a vector to one of its type, so that its uses share one copy of its code."""
+
+    def use(value: Value, **options: Any) -> Value:
+        key = f"{function.__name__} {value.type} {sorted(options.items())} {function.__module__}"
+        native = Native(key, partial(function, **options), (value.type,), value.type, function.__module__)
+        return compute(value.type, f"call {native.result_ir} {native.reference()}({value}) {PURE}")
+
+    return use

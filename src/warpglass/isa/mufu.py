@@ -10,8 +10,9 @@ import math
 from itertools import accumulate
 
 from warpglass.codegen.floats import FORMATS, flush
-from warpglass.codegen.ops import absolute, fma, intrinsic, is_nan, lookup, minimum, select
-from warpglass.codegen.types import F32, F64, S32, U16
+from warpglass.codegen.ops import absolute, concatenate, fma, intrinsic, is_nan, lookup, minimum, select, split
+from warpglass.codegen.routine import outlined
+from warpglass.codegen.types import F32, F64, S32, U16, U32
 from warpglass.codegen.value import Value, constant
 from warpglass.isa import mufu_tables as tables
 from warpglass.isa.mufu_tables import CONSTANT_SHIFT, TANH_INDEX_BITS, Table
@@ -29,11 +30,12 @@ _TURNS_A_RADIAN = 0.15915493667125701904  # 1 / 2 pi in f32
 
 def _square(offset: Value) -> Value:
     """The squarer leaves out the partial products below 2**19, which leaves none that has two of the low ten bits."""
-    high, low = (offset >> 10).to(U16), (offset >> 2).to(U16) & 0xFF
-    total = high * high << 1
-    for bit in range(7):
-        total = select((high & 1 << bit) != 0, total + (low >> 6 - bit), total)
-    return total.to(S32)
+    first, second = split(offset.unsigned >> 1, offset.type.lanes // 2)
+    bits = (first | second << 16).view(U16)
+    total, low = (bits >> 9) * (bits >> 9) << 1, (bits & 0x1FE).to(U32)
+    for bit in range(9, 16):  # a host gives the high half of a product in one step
+        total += ((bits & 1 << bit).to(U32) * low >> 16).to(U16)
+    return concatenate([total.view(U32) & 0xFFFF, total.view(U32) >> 16]).signed
 
 
 def _significand(table: Table, row: Value, offset: Value, point: int) -> Value:
@@ -68,6 +70,7 @@ def _exponent(x: Value) -> Value:
     return (x.signed & _SINGLE.overflow) - _SINGLE.one
 
 
+@outlined
 def rcp(x: Value) -> Value:
     bits, size = x.signed, absolute(x)
     significand = _significand(tables.RCP, bits >> _OFFSET_BITS - 1, bits << 1 & _OFFSET, _POINT + 1)
@@ -89,6 +92,7 @@ def _or_special(x: Value, result: Value, at_zero: Value, at_infinity: float) -> 
     return select(x == math.inf, at_infinity, finite)
 
 
+@outlined
 def rsq(x: Value) -> Value:
     significand, exponent = _root(tables.RSQ, x, _POINT + 1)
     is_power_of_four = (x.signed - _SINGLE.one & 2 * _FRACTION + 1) == 0
@@ -96,10 +100,12 @@ def rsq(x: Value) -> Value:
     return _or_special(x, result, _with_sign(constant(math.inf, x.type), x), 0)
 
 
+@outlined
 def sqrt(x: Value) -> Value:
     return _or_special(x, _scaled(*_root(tables.SQRT, x, _POINT)), flush(x), math.inf)
 
 
+@outlined
 def ex2(x: Value) -> Value:
     """The input is cut to fixed point. A negative one with a fraction is then complemented, one short of negated."""
     size = (minimum(absolute(x), _SINGLE.bias + 1) * 2**_POINT).to(S32)
@@ -108,6 +114,7 @@ def ex2(x: Value) -> Value:
     return select(is_nan(x), x, select(x < 1 - _SINGLE.bias, 0, result))
 
 
+@outlined
 def lg2(x: Value) -> Value:
     fraction = _whole_sum(tables.LG2, x.signed >> _OFFSET_BITS, x.signed & _OFFSET)
     fixed = intrinsic("floor", fraction * 2.0 ** (_LG2_BITS - tables.LG2.scale))
@@ -116,6 +123,7 @@ def lg2(x: Value) -> Value:
     return _or_special(x, select(x == 1, 0, result), constant(-math.inf, x.type), math.inf)
 
 
+@outlined
 def sin(x: Value, quarters: int = 0) -> Value:
     """Of radians plus quarters of a turn. The angle in turns is truncated to f32, so the error grows with it."""
     turns = _truncated(absolute(x).to(F64) * _TURNS_A_RADIAN)
@@ -127,6 +135,7 @@ def sin(x: Value, quarters: int = 0) -> Value:
     return select(is_finite, _with_sign(size, half_turns if quarters else half_turns ^ x.signed), math.nan)
 
 
+@outlined
 def tanh(x: Value) -> Value:
     size = absolute(x)
     binade = size.signed - constant(_TANH_FROM, F32).signed >> _POINT

@@ -236,10 +236,12 @@ class _Block:
 
         if product.d == "f16":
             return list(map(general, totals, accumulators))
-        watched = [total.unsigned for total in totals] + [absolute(c).unsigned for c in accumulators if is_short]
         limit = constant(2.0**_MOST_SHORT_EXPONENT, product.number).unsigned
+        # The high words decide, and a host's widest maximum is of words.
+        watched = [total.view(U32) for total in totals] + [absolute(c).unsigned for c in accumulators if is_short]
+        most = reduce(maximum, [part for words in watched for part in ops.host_vectors(words)]).view(limit.type)
         results = [Variable(c.type) for c in accumulators]
-        with when(ops.all_lanes(reduce(maximum, watched) < limit), likely=True):
+        with when(ops.all_lanes(most < limit), likely=True):
             for result, exact in zip(results, map(sum_of, totals), strict=True):
                 result.set((_shortened(exact) if is_short else exact.to(F32)) + 0.0)
         with otherwise():

@@ -11,8 +11,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from warpglass.codegen.ops import concatenate, deinterleave, shuffle
-from warpglass.codegen.types import U16, U32, U64
+from warpglass.codegen.ops import concatenate, deinterleave, transposed
+from warpglass.codegen.types import U32
 from warpglass.codegen.value import Index, Value
 from warpglass.isa.machine import LANES
 
@@ -55,25 +55,9 @@ def to_columns(pieces: Sequence[Value]) -> list[Value]:
     return deinterleave(concatenate(pieces), QUAD)
 
 
-def _zip_quads(first: Value, second: Value, unit_bits: int) -> list[Value]:
-    """Interleave the low halves, and the high halves, of each 16 bytes: one instruction each on every host."""
-    unit = {16: U16, 32: U32, 64: U64}[unit_bits]
-    a, b, count = first.view(unit), second.view(unit), 8 * ROW_BYTES // unit_bits
-    lanes = a.type.lanes
-    order = [row + index // 2 + index % 2 * lanes for row in range(0, lanes, count) for index in range(count)]
-    return [shuffle(a, [index + half for index in order], b).view(U32) for half in (0, count // 2)]
-
-
-def _transposed(rows: Sequence[Value], unit_bits: int) -> list[Value]:
-    if len(rows) == 1:
-        return list(rows)
-    halves = zip(*(_zip_quads(a, b, unit_bits) for a, b in zip(rows[::2], rows[1::2], strict=True)), strict=True)
-    return [row for half in halves for row in _transposed(half, 2 * unit_bits)]
-
-
 def transpose_halves(rows: Sequence[Value]) -> Value:
     """The register that holds the transpose of eight rows of 16-bit elements."""
-    return concatenate(_transposed(rows, 16))
+    return concatenate(transposed(rows, 16))
 
 
 class Sparsity(NamedTuple):
