@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from ctypes import Structure, c_int64, c_void_p, sizeof
+from itertools import accumulate
 
 from warpglass.codegen import ops
 from warpglass.codegen.flow import Variable, forever, leave, region, when
@@ -22,6 +23,7 @@ from warpglass.engine.fusion.machines import BodyMachine, FirstsMachine, LaneMac
 from warpglass.engine.fusion.moves import Footprint
 from warpglass.engine.fusion.patterns import UNIFORM
 from warpglass.engine.fusion.plan import Stretch
+from warpglass.engine.fusion.schedule import ENTRY, Schedule
 from warpglass.engine.fusion.steps import Step, ends_stretch, is_access, is_collective
 from warpglass.engine.native import translation
 from warpglass.engine.native.divergence import dispatch, park, threaded
@@ -194,10 +196,14 @@ class FusedHandler:
         if any(step.stores and step.space in FLAT_SPACES for step in stretch.steps):
             self._cluster.changed = 1
         mask = constant(ALL_LANES, U32) if stretch.is_full else mask
-        for index, step in enumerate(stretch.steps):
-            is_by_lane = is_access(step.variant.form) and index not in self._footprints
-            machine = (LaneMachine if is_by_lane else BodyMachine)(step, held, stretch.is_full, op, warp, block, mask)
-            op += step.op_bytes
+        places = [0, *accumulate(step.op_bytes for step in stretch.steps)]
+        by_lane = {i for i, step in enumerate(stretch.steps) if is_access(step.variant.form)} - set(self._footprints)
+        schedule, results = Schedule(stretch.steps, by_lane), {ENTRY: dict(held)}
+        for index in schedule.order:
+            step, writers = stretch.steps[index], schedule.writers[index].items()
+            own = results[index] = {at: results[writer][at] for at, writer in writers if at in results[writer]}
+            arguments = op + places[index], warp, block, mask
+            machine = (LaneMachine if index in by_lane else BodyMachine)(step, own, stretch.is_full, *arguments)
             if index in self._patterned and index not in self._footprints:
                 machine.write([(step.results[0], self._patterned[index].value)])
             elif not ends_stretch(step.variant.form):
@@ -208,5 +214,6 @@ class FusedHandler:
                 machine.go_back(stretch.size)
             else:
                 machine.build()
+        held |= {at: results[writer][at] for at, writer in schedule.last_writers.items() if writer != ENTRY}
         if not repeats:
-            dispatch(op, warp, block, mask)
+            dispatch(op + stretch.size, warp, block, mask)

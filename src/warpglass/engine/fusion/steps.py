@@ -71,6 +71,16 @@ class Step:
         return [placed for placed in written if placed[0].kind is Kind.REGISTER]
 
     @cached_property
+    def reads(self) -> list[int]:
+        """The places of the registers that it needs, with those that a guard may leave as they are."""
+        needed = (p for p in self.fields if self.guard or self._roles.get(p[0].name) is not Role.WRITE)
+        return [place for field, place in needed if field.kind is Kind.REGISTER]
+
+    @property
+    def uses_carry(self) -> bool:
+        return "cc" in self.variant.form or self.mnemonic in ("addc", "subc", "madc")
+
+    @cached_property
     def address(self) -> tuple[Placed, int]:
         """An access's base and offset."""
         base, (_, offset) = (placed for placed in self.fields if self._roles.get(placed[0].name) is Role.ADDRESS)
