@@ -31,7 +31,7 @@ from warpglass.ptx.syntax import Register
 
 # The executions in one launch after which a stretch is fused. It takes more to repay a compilation, but that is cached.
 _THRESHOLDS = {"auto": 30_000, "always": 0, "never": None}
-_MIN_OPS, _MAX_OPS = 2, 192
+_MIN_OPS, _MAX_OPS = 2, 384
 _SAMPLE_GAPS = (1, 2, 5, 17, 67)  # executions between samples, which should fall on various warps and trips
 _RARE = 8  # a branch that goes elsewhere once in so many times does not end a stretch
 _NEVER = 1 << 56

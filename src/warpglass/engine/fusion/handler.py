@@ -31,6 +31,7 @@ from warpglass.engine.native.fields import Kind
 from warpglass.engine.native.state import Block, Cluster, Span, Status, Warp
 from warpglass.engine.native.translation import FLAT_SPACES, HOST_PAGE, address_type, prefetch_distance
 from warpglass.isa.machine import ALL_LANES, LANES
+from warpglass.isa.registry import Unit
 
 LEVELS = 3  # fused handlers a stretch may have, each for the cases that those before it leave
 OP_ALIGN = 8
@@ -214,6 +215,9 @@ class FusedHandler:
                 machine.go_back(stretch.size)
             else:
                 machine.build()
+            if step.variant.form.unit is Unit.SPECIAL:  # so that equal divisors share their reciprocal
+                unwritten = own.keys() - {place for _, place in step.results}
+                results[ENTRY] |= {at: own[at] for at, writer in writers if writer == ENTRY and at in unwritten}
         held |= {at: results[writer][at] for at, writer in schedule.last_writers.items() if writer != ENTRY}
         if not repeats:
             dispatch(op + stretch.size, warp, block, mask)
