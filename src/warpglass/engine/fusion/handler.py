@@ -29,7 +29,7 @@ from warpglass.engine.native import translation
 from warpglass.engine.native.divergence import dispatch, park, threaded
 from warpglass.engine.native.fields import Kind
 from warpglass.engine.native.state import Block, Cluster, Span, Status, Warp
-from warpglass.engine.native.translation import FLAT_SPACES, HOST_PAGE, address_type, prefetch_distance
+from warpglass.engine.native.translation import FLAT_SPACES, PREFETCH_AHEAD, address_type, prefetch_distance
 from warpglass.isa.machine import ALL_LANES, LANES
 from warpglass.isa.registry import Unit
 
@@ -183,7 +183,7 @@ class FusedHandler:
     def _prefetch(self) -> None:
         trips = max(2, min(8, _STEPS_A_MISS // len(self._stretch.steps)))
         for site, indices in self._streams.values():
-            footprints, distance = [self._footprints[index] for index in indices], constant(HOST_PAGE, S64)
+            footprints, distance = [self._footprints[index] for index in indices], constant(PREFETCH_AHEAD, S64)
             starts = footprints[0].starts
             if indices[0] in self._stretch.far_stepping or len(starts) > 1:
                 distance, _ = prefetch_distance(self._warp, site, starts[0].to(U64), starts[-1].to(U64), trips)

@@ -42,6 +42,7 @@ from warpglass.isa.machine import ALL_LANES, LANES, OFFSET_MASK, RANK_SHIFT, lan
 
 FLAT_SPACES = ("global", "generic")
 HOST_LINE, HOST_PAGE = 64, 4096
+PREFETCH_AHEAD = 2304  # a whole page would evict, from the same set of the cache, what is about to be used
 _TILE_BYTES = 1024  # lanes that are further apart are in different rows
 _ATTEMPTS, _RETRY_PERIOD = 4, 64
 _GROUP = 8  # lanes that are often consecutive, or at one address, where the whole warp is not
@@ -89,7 +90,7 @@ def prefetch_distance(warp: Record, op: Value, first: Value, last: Value, trips:
     is_steady = step == stream.step
     stream.address, stream.step = first, step
     follows_step = absolute(step) >= select(last - first > _TILE_BYTES, constant(HOST_LINE, S64), HOST_PAGE // trips)
-    return select(is_steady & follows_step, step * trips, HOST_PAGE), is_steady
+    return select(is_steady & follows_step, step * trips, PREFETCH_AHEAD), is_steady
 
 
 @routine(PTR, PTR, U64, returns=PTR)

@@ -166,9 +166,15 @@ class _Block:
             return range(2 * self.index, 2 * self.rule.block, 4)
         return range(self.index * self.rule.block, (self.index + 1) * self.rule.block, 2)
 
-    def new_exponents(self) -> list[Value]:
-        least = constant(2 * EXPONENT_BIAS + _LEAST_EXPONENT, U16.times(2 * self.tile.lanes))
-        return [least] * len(self.tile.columns)
+    @staticmethod
+    def _clear(largest: Sequence[Variable]) -> None:
+        for most in largest:
+            most.set(2 * EXPONENT_BIAS + _LEAST_EXPONENT)
+
+    def find_exponents(self, largest: Sequence[Variable]) -> None:
+        self._clear(largest)
+        with loop(len(self.pairs)) as pair:
+            self.raise_exponents(largest, pair)
 
     def raise_exponents(self, largest: Sequence[Variable], pair: Value) -> None:
         k = pair * self.pairs.step + self.pairs.start
@@ -204,8 +210,8 @@ class _Block:
         """`largest` has this block's exponents, and gets those of the next while the multipliers are the busy units."""
         product, exponents = self.tile.a.product, [most.get() for most in largest]
         totals = [Variable(start) for start in map(self._start, accumulators, exponents, self._negative_products())]
-        for most, least in zip(largest, self.new_exponents(), strict=True):
-            most.set(least)
+        has_room = product.number == F64 or host().has("avx512f")  # for both in the host's registers
+        self._clear(largest)
         with loop(len(self.pairs)) as pair:
             for k in range(self.pairs.start, self.pairs.start + 2):
                 factors = self.tile.factors(Section.NUMBERS, pair * self.pairs.step + k)
@@ -215,8 +221,12 @@ class _Block:
                         is_finite = absolute(before) < math.inf
                         before = (before.signed + ((a * b < 0) & is_finite).to(before.type.signed)).view(before.type)
                     total.set(ops.fma(a, b, before))
-            following.raise_exponents(largest, pair)
-        return self._results([total.get() for total in totals], accumulators)
+            if has_room:
+                following.raise_exponents(largest, pair)
+        results = self._results([total.get() for total in totals], accumulators)
+        if not has_room:
+            following.find_exponents(largest)
+        return results
 
     def _results(self, totals: Sequence[Value], accumulators: Sequence[Value]) -> list[Value]:
         product, real = self.tile.a.product, format_of(totals[0])
@@ -271,10 +281,8 @@ def multiply(a: Panel, b: Panel, d: Accumulators, rows: int, columns: Value | in
     is_aligned = rule is not None and product.bits != 4
     with in_mode("rz") if rule else nullcontext():
         if rule and is_aligned:
-            first = _Block(tile(constant(0, U32)), rule, 0)
-            largest = [Variable(least) for least in first.new_exponents()]
-            with loop(len(first.pairs)) as pair:
-                first.raise_exponents(largest, pair)
+            largest = [Variable(U16.times(2 * lanes)) for _ in offsets]
+            _Block(tile(constant(0, U32)), rule, 0).find_exponents(largest)
         with loop(count) as number:
             (row, column), own = place(number), tile(number)
             sums = [c for group in range(groups) for c in d.load(row, lanes, column + group)]

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import islice
 
 from warpglass.codegen.floats import FORMATS, widen, widen_scale, widen_ue5m3
 from warpglass.codegen.flow import loop, scratch
-from warpglass.codegen.ops import deinterleave, maximum, select
+from warpglass.codegen.host import host
+from warpglass.codegen.ops import maximum, select, shuffle, split
 from warpglass.codegen.routine import routine
 from warpglass.codegen.types import BOOL, F32, PTR, S16, S32, U16, U32, U64, Type
 from warpglass.codegen.value import Value, constant
@@ -107,8 +109,10 @@ def _numbers(words: Value, kind: str, product: Product) -> list[Value]:
         return [words]
     if kind not in FORMATS:
         return _integers(words, kind, product)
-    if kind == "f16":  # hosts convert packed halves, so take the numbers apart afterwards
-        return deinterleave(widen(words.view(U16), kind), 2)
+    if kind == "f16":
+        lanes = words.type.lanes
+        halves = shuffle(words.view(U16), [*range(0, 2 * lanes, 2), *range(1, 2 * lanes, 2)])
+        return [widen(half, kind) for half in split(halves, lanes)]
     return [widen(words >> shift, kind) for shift in range(2 * (ELEMENT_BITS[kind] < product.bits), 32, product.bits)]
 
 
@@ -128,44 +132,45 @@ def _unpack(
     pointer: Value, first: Value, words: Value, scales: Value, negates: Value,
     *, product: Product, kind: str, rows: int, is_b: bool, block: int, is_widened: bool,
 ) -> None:  # fmt: skip
-    panel, depth, rule = Panel(product, pointer, first), product.depth(is_b), product.rule
+    depth, rule, lanes = product.depth(is_b), product.rule, min(rows, host().vector_bytes // U32.size)
     count, per_word = min(depth, SIGNS_A_LINE), 1 if is_widened else depth // product.words(is_b)
-    word = (U64 if product.bits == 64 else U32).times(rows)
+    word, is_aligned = (U64 if product.bits == 64 else U32).times(lanes), rule and product.bits != 4
     flips = select(negates, constant(_sign_bits(kind, product.bits), word.element), 0)
-    with loop(depth, step=count) as start:
-        source = words + start // per_word * COLUMN_BYTES
-        lines = [(source + index * COLUMN_BYTES).load(word) ^ flips for index in range(count // per_word)]
-        numbers = [n for line in lines for n in ([line.view(F32)] if is_widened else _numbers(line, kind, product))]
+    with loop(depth, step=count) as start, loop(rows, step=lanes) as row:
+        panel, source = Panel(product, pointer, first + row), words + start // per_word * COLUMN_BYTES
+        lines = ((source + row * word.element.size + at * COLUMN_BYTES).load(word) for at in range(count // per_word))
+        numbers = (
+            n for w in lines for n in ([(w ^ flips).view(F32)] if is_widened else _numbers(w ^ flips, kind, product))
+        )
         factor = exponent = None
         if block:
-            scale = scales + start // (block * depth // product.k) * (2 * product.width * F32.size)
-            factor, exponent = scale.load(F32.times(rows)), (scale + product.width * F32.size).load(S32.times(rows))
-        target = panel.line(Section.NUMBERS, start)
-        for k, number in enumerate(numbers):
-            if number.type.is_float:
-                number = number.to(product.number)
-                number = number if factor is None else number * factor.to(product.number)
-                number = number * nudge(number.type) if rule and is_b and product.bits != 4 else number
-            (target + k * product.width * product.number.size).store(number)
-        if rule and product.bits == 4 and exponent is not None:  # a group of FP4 is aligned by its scale factors alone
-            with loop(start + count, start) as line:
-                panel.line(Section.EXPONENTS, line).store(exponent)
-        elif rule:
-            _describe(panel, start, numbers, "f16" if rule.as_half else kind, exponent, is_b)
+            scale = scales + start // (block * depth // product.k) * (2 * product.width * F32.size) + row * F32.size
+            factor, exponent = scale.load(F32.times(lanes)), (scale + product.width * F32.size).load(S32.times(lanes))
+        target, step = panel.line(Section.NUMBERS, start), 2 if is_aligned and not product.is_sparse else 1
+        signs = constant(0, U16.times(2 * lanes))
+        for k in range(0, count, step):
+            group = [*islice(numbers, step)]
+            for line, number in enumerate(group, k):
+                if number.type.is_float:
+                    number = number.to(product.number)
+                    number = number if factor is None else number * factor.to(product.number)
+                    number = number * nudge(number.type) if is_aligned and is_b else number
+                (target + line * product.width * product.number.size).store(number)
+            if rule and is_aligned:
+                exponents, is_zero, is_negative = _describe(group, "f16" if rule.as_half else kind, exponent)
+                (panel.line(Section.EXPONENTS, start // step) + k // step * product.width * U32.size).store(exponents)
+                signs |= ~is_zero & (is_negative & sign_bit(k) * 0x101 ^ sign_bit(k) << 8 * is_b)
+        if is_aligned and not product.is_sparse:
+            panel.line(Section.SIGNS, start // SIGNS_A_LINE).store(signs)
+        elif rule and not is_aligned and exponent is not None:  # a group of FP4 is aligned by its scale factors alone
+            with loop(start + count, start) as own:
+                panel.line(Section.EXPONENTS, own).store(exponent)
 
 
-def _describe(panel: Panel, start: Value, numbers: list[Value], kind: str, scaled: Value | None, is_b: bool) -> None:
-    """The exponents and the signs of a run of numbers."""
-    step = 1 if panel.product.is_sparse else 2
-    signs = constant(0, U16.times(2 * numbers[0].type.lanes))
-    bias = constant(EXPONENT_BIAS - _SINGLE.bias, signs.type)
+def _describe(numbers: list[Value], kind: str, scaled: Value | None) -> tuple[Value, Value, Value]:
+    """Of one or two numbers, in the halves of each lane: their exponents, and masks of the zeros and the negatives."""
+    halves = _top_halves(numbers[0], numbers[-1], kind)
+    bias = constant(EXPONENT_BIAS - _SINGLE.bias, halves.type)
     bias = bias if scaled is None else bias + (scaled & 0xFFFF | scaled << 16).view(U16)
-    target = panel.line(Section.EXPONENTS, start // step)
-    for k in range(0, len(numbers), step):
-        halves = _top_halves(numbers[k], numbers[k + step - 1], kind)
-        is_zero, fields = halves << 1 == 0, maximum(halves << 1 >> 8, 1 + _SINGLE.bias - FORMATS[kind].bias)
-        (target + k // step * panel.product.width * U32.size).store(select(is_zero, 0, fields + bias))
-        bits = [constant(sign_bit(k) << shift, signs.type) for shift in ((0, 8) if is_b else (8, 0))]
-        signs = select(is_zero, signs, signs | select(halves.view(S16) < 0, *bits))
-    if not panel.product.is_sparse:
-        panel.line(Section.SIGNS, start // SIGNS_A_LINE).store(signs)
+    is_zero, fields = -(halves << 1 == 0).to(U16), maximum(halves << 1 >> 8, 1 + _SINGLE.bias - FORMATS[kind].bias)
+    return ~is_zero & fields + bias, is_zero, (halves.view(S16) >> 15).unsigned
