@@ -105,9 +105,14 @@ def all_lanes(flags: Value) -> Value:
     return reduce("and", flags)
 
 
+def folded(value: Value) -> Value:
+    """The bitwise or of the host's vectors that make it up, which a single instruction can test."""
+    return functools.reduce(Value.__or__, host_vectors(value))
+
+
 def is_zero(value: Value) -> Value:
-    """In every lane. The host's vectors are folded into one, which a single instruction then tests."""
-    return value == 0 if value.type.lanes == 1 else all_lanes(functools.reduce(Value.__or__, host_vectors(value)) == 0)
+    """In every lane."""
+    return value == 0 if value.type.lanes == 1 else all_lanes(folded(value) == 0)
 
 
 class _Mask(Value):

@@ -7,10 +7,13 @@ The top bits of a fraction choose a parabola from a table, the next 17 are the o
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import wraps
 from itertools import accumulate
 
 from warpglass.codegen.floats import FORMATS, flush
-from warpglass.codegen.ops import absolute, concatenate, fma, intrinsic, is_nan, lookup, minimum, select, split
+from warpglass.codegen.flow import Variable, otherwise, when
+from warpglass.codegen.ops import absolute, concatenate, fma, intrinsic, is_nan, is_zero, lookup, minimum, select, split
 from warpglass.codegen.routine import outlined
 from warpglass.codegen.types import F32, F64, S32, U16, U32
 from warpglass.codegen.value import Value, constant
@@ -26,6 +29,21 @@ _C2_BITS = 14
 _LG2_BITS = 36  # that a logarithm keeps below its point
 _TANH_FROM = 2.0**-8
 _TURNS_A_RADIAN = 0.15915493667125701904  # 1 / 2 pi in f32
+
+
+def _often_uniform(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    """A row's sum or variance is the same in every lane, and two lanes are then enough."""
+
+    @wraps(function)
+    def either(x: Value) -> Value:
+        result = Variable(x.type)
+        with when(is_zero(x.signed ^ x.signed.lane(0))):
+            result.set(function(x.lane(0).spread(2)).lane(0))
+        with otherwise():
+            result.set(function(x))
+        return result.get()
+
+    return either
 
 
 def _square(offset: Value) -> Value:
@@ -71,6 +89,7 @@ def _exponent(x: Value) -> Value:
 
 
 @outlined
+@_often_uniform
 def rcp(x: Value) -> Value:
     bits, size = x.signed, absolute(x)
     significand = _significand(tables.RCP, bits >> _OFFSET_BITS - 1, bits << 1 & _OFFSET, _POINT + 1)
@@ -93,6 +112,7 @@ def _or_special(x: Value, result: Value, at_zero: Value, at_infinity: float) -> 
 
 
 @outlined
+@_often_uniform
 def rsq(x: Value) -> Value:
     significand, exponent = _root(tables.RSQ, x, _POINT + 1)
     is_power_of_four = (x.signed - _SINGLE.one & 2 * _FRACTION + 1) == 0

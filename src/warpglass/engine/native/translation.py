@@ -12,6 +12,7 @@ from warpglass.codegen.host import host
 from warpglass.codegen.ops import (
     absolute,
     concatenate,
+    folded,
     from_mask,
     is_zero,
     maximum,
@@ -138,6 +139,17 @@ def recent_extent(warp: Record, op: Value, space: str, write: bool) -> tuple[Val
     return span.start, span.size, span.start.to(PTR)
 
 
+def _extent_at(warp: Record, address: Value, space: str) -> tuple[Value, Value, Value]:
+    """As `extent`. In a cluster's shared memory, of the block that the address names, or empty if there is none."""
+    plan, block = Record(Cluster, warp.cluster).part("plan"), Record(Block, warp.block)
+    first, length, pointer = extent(warp, block, space)
+    if space != "shared::cluster":
+        return first, length, pointer
+    rank, own = address >> RANK_SHIFT, block.shared_origin >> RANK_SHIFT
+    pointer += (rank.to(U64) - own.to(U64)) * plan.block_stride
+    return first + (rank - own << RANK_SHIFT), select(rank < plan.blocks, length, 0), pointer
+
+
 def _find(warp: Record, op: Value, address: Value, size: Value, lane: Value, space: str, write: bool) -> Value:
     """A host pointer, or null."""
     if space == "global":
@@ -153,18 +165,13 @@ def _find(warp: Record, op: Value, address: Value, size: Value, lane: Value, spa
             with otherwise():
                 found.set(_find(warp, op, address, size, lane, "global", write))
         return found.get()
-    plan, block, short = Record(Cluster, warp.cluster).part("plan"), Record(Block, warp.block), address.to(U32)
-    first, length, pointer = extent(warp, block, space)
-    exists = constant(not (write and space in ("const", "param")), BOOL)
+    if write and space in ("const", "param"):
+        return _NULL
+    first, length, pointer = _extent_at(warp, address.to(U32), space)
     if space == "local":
         pointer += lane.to(U64) * length.to(U64)
-    if space == "shared::cluster":
-        rank, own = short >> RANK_SHIFT, block.shared_origin >> RANK_SHIFT
-        exists = rank < plan.blocks
-        first += (rank - own) << RANK_SHIFT
-        pointer += (rank.to(U64) - own.to(U64)) * plan.block_stride
-    distance = (short - first).to(U64)
-    return select(exists & fits(distance, size, length.to(U64)), pointer + distance, _NULL)
+    distance = (address.to(U32) - first).to(U64)
+    return select(fits(distance, size, length.to(U64)), pointer + distance, _NULL)
 
 
 @routine(PTR, PTR, U64, U64, U32, U32, PTR, returns=PTR)
@@ -188,15 +195,15 @@ def locate(
 
 def _likely_extent(warp: Record, op: Value, leader: Value, space: str, write: bool) -> list[Value]:
     """As `extent` gives it, of what one lane's address lies in; and how far apart the lanes' own copies of it are."""
-    zero, block = constant(0, U32), Record(Block, warp.block)
+    zero = constant(0, U32)
     if space not in FLAT_SPACES:
-        first, length, pointer = extent(warp, block, space)
+        first, length, pointer = _extent_at(warp, leader.to(U32), space)
         return [first, length, pointer.to(U64), length if space == "local" else zero]
     span = recent_span(Record(Cluster, warp.cluster), op, write)
     with when((leader - span.start >= span.size) & (leader < SHARED_WINDOW), likely=False):
         find_span(warp.cluster, op, leader, write=write)
     found = [span.start, span.size, span.start, zero]
-    for window, start in [("shared", SHARED_WINDOW), ("local", LOCAL_WINDOW)] * (space == "generic"):
+    for window, start in [("shared::cluster", SHARED_WINDOW), ("local", LOCAL_WINDOW)] * (space == "generic"):
         first, length, pointer, pitch = _likely_extent(warp, op, leader, window, write)
         inside = [first.to(U64) + start, length.to(U64), pointer, pitch]
         found = [select(leader >> 32 == start >> 32, *choices) for choices in zip(inside, found, strict=True)]
@@ -213,31 +220,44 @@ def _prefetch(warp: Record, op: Value, size: int, trips: int) -> None:
             prefetch(addresses.load(PTR, lane) + distance)
 
 
-def _resolve(warp_pointer: Value, op: Value, mask: Value, out: Value, space: str, size: int, write: bool) -> None:
-    warp, type = Record(Warp, warp_pointer), address_type(space)
-    cluster = Record(Cluster, warp.cluster)
-    home, executing = cluster.at("addresses"), from_mask(mask)
+def _resolve(
+    warp: Record, op: Value, mask: Value, out: Value, space: str, size: int, write: bool, diverts_idle: bool
+) -> None:
+    """Idle lanes get a harmless pointer of their own, if they must or if their addresses stray."""
+    cluster, type = Record(Cluster, warp.cluster), address_type(space)
+    home = cluster.at("addresses")
     first, length, start, pitch = _likely_extent(warp, op, home.load(type, trailing_zeros(mask)), space, write)
-    addresses = home.load(type.times(LANES))
-    # A distance is in range when neither it nor what remains after it has the sign bit.
-    distances, last = addresses - first, length - size
-    stray = ((distances | (last - distances)) & 1 << type.bits - 1) | (addresses & size - 1)
-    pointers = addresses if space == "global" else distances.to(U64) + start
-    pointers = pointers + (lane_ids() * pitch).to(U64) if space in ("local", "generic") else pointers
-    out.store(select(executing, pointers, cluster.at("discard" if write else "zeros").to(U64)))
-    is_fine = is_zero(select(executing, stray, 0)) & (last.signed >= 0)
-    with when(~is_fine, likely=False), each_bit(mask) as lane:
-        address = home.load(type, lane).to(U64)
-        pointer = locate(warp_pointer, op, address, size, size, lane, _NULL, space=space, write=write)
-        with when(pointer == 0):
-            leave(constant(0, BOOL))
-        out.store(pointer, lane)
+    last = length - size
+
+    def resolved() -> tuple[Value, Value, Value]:
+        addresses = home.load(type.times(LANES))
+        distances = addresses - first
+        pointers = addresses if space == "global" else distances.to(U64) + start
+        pointers = pointers + (lane_ids() * pitch).to(U64) if space in ("local", "generic") else pointers
+        return pointers, addresses, distances | last - distances
+
+    def faults(addresses: Value, margins: Value) -> Value:
+        """A distance is in range when neither it nor what remains after it has the sign bit."""
+        return margins & 1 << type.bits - 1 | addresses & size - 1
+
+    pointers, *tested = resolved()
+    out.store(pointers)
+    with when(~is_zero(faults(*map(folded, tested))) | (last.signed < 0) | (mask != ALL_LANES) & int(diverts_idle)):
+        (pointers, *tested), executing = resolved(), from_mask(mask)
+        out.store(select(executing, pointers, cluster.at("discard" if write else "zeros").to(U64)))
+        strays = faults(*tested)
+        with when(~is_zero(select(executing, strays, 0)) | (last.signed < 0), likely=False), each_bit(mask) as lane:
+            address = home.load(type, lane).to(U64)
+            pointer = locate(warp.pointer, op, address, size, size, lane, _NULL, space=space, write=write)
+            with when(pointer == 0):
+                leave(constant(0, BOOL))
+            out.store(pointer, lane)
 
 
 @routine(PTR, PTR, U32, PTR, returns=BOOL)
 def resolve(warp_pointer: Value, op: Value, mask: Value, out: Value, *, space: str, size: int, write: bool) -> Value:
     """Host pointers for the cluster's `addresses`; false after a fault. The mask is not empty."""
-    _resolve(warp_pointer, op, mask, out, space, size, write)
+    _resolve(Record(Warp, warp_pointer), op, mask, out, space, size, write, diverts_idle=True)
     if space in FLAT_SPACES:
         _prefetch(Record(Warp, warp_pointer), op, size, trips=2)
     return constant(1, BOOL)
@@ -282,7 +302,7 @@ def transfer(warp_pointer: Value, op: Value, mask: Value, *, space: str, size: i
         with shortcut(Record(Cluster, warp.cluster), op, 1) as succeed:
             _move_groups(warp, op, mask, space, piece, write, succeed)
     staged, pointers = Record(Cluster, warp.cluster).at("data"), scratch(LANES * PTR.size)
-    _resolve(warp_pointer, op, mask, pointers, space, size, write)
+    _resolve(warp, op, mask, pointers, space, size, write, diverts_idle=write)
     # A load is made up in whole vectors, since the host stalls where it reads at once what it wrote in pieces.
     together = 1 if write else min(max(host().vector_bytes // size, 1), LANES)
     step = max(together, _GROUP)
