@@ -85,6 +85,35 @@ def test_random_kernels_give_the_same_results_and_faults(fusion, seed):
     assert results[0] == results[1]
 
 
+def tangled_body(choose):
+    """Chains that share few registers, a carry flag and a few words of memory, which neighbouring lanes reach too."""
+    forms = [
+        "add.u32 {}, {}, {};", "mul.lo.u32 {}, {}, {};", "xor.b32 {}, {}, {};", "@%p0 sub.u32 {}, {}, {};",
+        "add.cc.u32 {}, {}, {};", "addc.u32 {}, {}, {};", "setp.lt.u32 %p0, {}, {};", "mov.u32 {}, %t;",
+        "shfl.sync.bfly.b32 {}, {}, 1, 31, -1;", "ld.global.u32 {}, [%own+{at}];", "st.global.u32 [%own+{at}], {};",
+        "ld.u32 {}, [%own+{at}];", "ld.shared.u32 {}, [%r8+{at}];", "st.shared.u32 [%r8+{at}], {};",
+    ]  # fmt: skip
+    registers = [f"%r{number}" for number in range(8)]
+    lines = [".shared .b32 tile[40]; mov.u32 %r8, tile; mad.lo.u32 %r8, %t, 4, %r8; mov.u32 %r9, 0;"]
+    lines += ["st.shared.u32 [%r8], %t; st.shared.u32 [%r8+16], %t; add.cc.u32 %r0, %t, 1; setp.lt.u32 %p0, %t, 9;"]
+    lines += [f"mad.lo.u32 {register}, %t, {choose.getrandbits(32)}, 5;" for register in registers] + ["AGAIN:"]
+    lines += [
+        choose.choice(forms).format(*choose.choices(registers, k=3), at=4 * choose.randrange(3)) for _ in range(60)
+    ]
+    lines += ["add.u32 %r9, %r9, 1; setp.lt.u32 %p1, %r9, 3; @%p1 bra AGAIN;"]
+    return "\n".join(lines + [f"st.global.u32 [%own+{256 * n}], {own};" for n, own in enumerate(registers, 1)])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_steps_are_reordered_only_where_no_result_changes(fusion, seed):
+    text, results = kernel_text(tangled_body(random.Random(seed))), []
+    for setting in ("never", "always"):
+        fusion(setting)
+        results.append(outcome(text, [32]))
+    assert results[0] == results[1]
+    assert not results[0][1]
+
+
 def test_an_index_that_wraps_inside_a_group_is_not_taken_as_even(fusion, ptx_kernel):
     fusion("always")
     body = """ld.param.u32 %r0, [first]; add.u32 %r1, %r0, %t; cvt.u64.u32 %rd0, %r1; shr.u64 %rd1, %rd0, 32;
