@@ -164,11 +164,10 @@ def _each_element(
         fast_path.lanes, offset = left & -left if stores else own.get(), address - origin
         cell = shadow_memory.cell_of(launch, line_at(offset), offset, size)
         second = element(ShadowCell, cell.pointer, 1)
+        fast_path.take(cell, address, part, done)
         if may_pair:
-            with loop(1 + is_pair.to(U64)) as index:
-                fast_path.take(element(ShadowCell, cell.pointer, index), address + index * part, part, done)
-        else:
-            fast_path.take(cell, address, part, done)
+            with when(is_pair, likely=False):
+                fast_path.take(second, address + part, part, done)
         if written:
             written(offset)
         if stores:
