@@ -13,8 +13,7 @@ from warpglass.engine.launch import Resident, lanes_in
 from warpglass.engine.native.state import LOCAL_WINDOW, SHARED_WINDOW, Block, Warp
 from warpglass.engine.program.image import FIRST_FUNCTION, FUNCTION_SPACING
 from warpglass.engine.program.ops import Known
-from warpglass.engine.program.places import passing_offsets
-from warpglass.engine.program.reach import DEVICE_RUNTIME, size_of
+from warpglass.engine.program.places import DEVICE_RUNTIME, passing_offsets, size_of
 from warpglass.errors import KernelFault, LaunchError
 from warpglass.isa.machine import OFFSET_MASK
 

@@ -57,27 +57,21 @@ def rcp(f: Form, operand: Value) -> Value:
     return pack(mufu.rcp(a) if "ftz" in f else Value.__mul__(*reciprocal_factors(a)), f.type)
 
 
-def _with_subnormals(f: Form, a: Value, function: Callable[[Value], Value], undo: Callable[[Value], Value]) -> Value:
-    a = with_any_nan(a)
+# Each function, and how it undoes the lifting of a subnormal operand.
+_LIFTING: dict[str, tuple[Callable[[Value], Value], Callable[[Value], Value]]] = {
+    "sqrt": (mufu.sqrt, lambda root: root * 2.0 ** (-_LIFT / 2)),
+    "rsqrt": (mufu.rsq, lambda root: root * 2.0 ** (_LIFT / 2)),
+    "lg2": (mufu.lg2, lambda logarithm: logarithm - _LIFT),
+}
+
+
+@operation("sqrt|rsqrt|lg2.approx.ftz?.<type>", 1, Unit.SPECIAL, type="f32")
+def root_or_logarithm(f: Form, operand: Value) -> Value:
+    a, (function, undo) = with_any_nan(operand), _LIFTING[f.mnemonic]
     if "ftz" in f:
         return pack(function(a), f.type)
     result = function(_times(_is_tiny(a), 2.0**_LIFT, a))
     return pack(select(_is_tiny(a), undo(result), result), f.type)
-
-
-@operation("sqrt.approx.ftz?.<type>", 1, Unit.SPECIAL, type="f32")
-def sqrt(f: Form, a: Value) -> Value:
-    return _with_subnormals(f, a, mufu.sqrt, lambda root: root * 2.0 ** (-_LIFT / 2))
-
-
-@operation("rsqrt.approx.ftz?.<type>", 1, Unit.SPECIAL, type="f32")
-def rsqrt(f: Form, a: Value) -> Value:
-    return _with_subnormals(f, a, mufu.rsq, lambda root: root * 2.0 ** (_LIFT / 2))
-
-
-@operation("lg2.approx.ftz?.<type>", 1, Unit.SPECIAL, type="f32")
-def lg2(f: Form, a: Value) -> Value:
-    return _with_subnormals(f, a, mufu.lg2, lambda logarithm: logarithm - _LIFT)
 
 
 def _of_upper_word(a: Value, is_root: bool) -> Value:
@@ -92,10 +86,9 @@ def _of_upper_word(a: Value, is_root: bool) -> Value:
     return select(is_nan(result), from_bits(_DOUBLE.nan & _UPPER_WORD, F64), flush(scaled))
 
 
-@operation("rcp.approx.ftz.<type>", 1, Unit.SPECIAL, type="f64")
-@operation("rsqrt.approx.ftz.<type>", 1, Unit.SPECIAL, type="f64")
+@operation("rcp|rsqrt.approx.ftz.<type>", 1, Unit.SPECIAL, type="f64")
 def reciprocal_of_upper_word(f: Form, a: Value) -> Value:
-    return _of_upper_word(a, f.definition.mnemonic == "rsqrt")
+    return _of_upper_word(a, f.mnemonic == "rsqrt")
 
 
 @operation("rsqrt.approx.<type>", 1, Unit.FP64, type="f64")
@@ -110,10 +103,9 @@ def rsqrt_double(f: Form, a: Value) -> Value:
     return select(is_nan(a), quieted(a), root)
 
 
-@operation("sin.approx.ftz?.<type>", 1, Unit.SPECIAL, type="f32")
-@operation("cos.approx.ftz?.<type>", 1, Unit.SPECIAL, type="f32")
+@operation("sin|cos.approx.ftz?.<type>", 1, Unit.SPECIAL, type="f32")
 def sine(f: Form, a: Value) -> Value:
-    return pack(mufu.sin(with_any_nan(a), quarters=int(f.definition.mnemonic == "cos")), f.type)
+    return pack(mufu.sin(with_any_nan(a), quarters=int(f.mnemonic == "cos")), f.type)
 
 
 @operation("ex2.approx.ftz?.<type>", 1, Unit.SPECIAL, type="f32")

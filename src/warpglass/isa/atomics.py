@@ -2,28 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
 
+from warpglass.codegen import ops
 from warpglass.codegen.floats import FORMATS, canonical, flush, narrow, widen
 from warpglass.codegen.flow import Variable, each_bit, loop, region, scratch, spill, when
-from warpglass.codegen.ops import (
-    absolute,
-    all_lanes,
-    deinterleave,
-    interleave,
-    is_nan,
-    is_zero,
-    maximum,
-    minimum,
-    prefetch,
-    select,
-    to_mask,
-    trailing_zeros,
-)
-from warpglass.codegen.types import BOOL, PTR, S16, U16, U64
+from warpglass.codegen.ops import is_nan, maximum, minimum, select
+from warpglass.codegen.types import BOOL, PTR, U16, U64
 from warpglass.codegen.value import Value, constant, vector
+from warpglass.isa.bits import BITWISE
+from warpglass.isa.float_operands import ordered
 from warpglass.isa.machine import LANES, Access, Address, Machine
-from warpglass.isa.memory import NEEDS, SCOPES, SHARED_SPACES, policy, vector_length
+from warpglass.isa.memory import NEEDS, POLICY, SCOPES, SHARED_SPACES, vector_bytes, vector_length
 from warpglass.isa.move import is_in_space
 from warpglass.isa.registry import Form, Unit, instruction
 from warpglass.isa.signature import value_type
@@ -51,7 +41,7 @@ def combine(operation: str, type: str, old: Value, operand: Value, is_global: Va
     in_global = is_global if isinstance(is_global, Value) else constant(is_global, BOOL)
     if type == "f32":
         total = Variable(old + operand)
-        with when(~all_lanes(absolute(total.get()) >= _BEYOND_SUBNORMALS), likely=False):
+        with when(~ops.all_lanes(ops.absolute(total.get()) >= _BEYOND_SUBNORMALS), likely=False):
             total.set(canonical(select(in_global, flush(flush(old) + flush(operand)), total.get())))
         return total.get()
     if type == "f64":
@@ -62,15 +52,14 @@ def combine(operation: str, type: str, old: Value, operand: Value, is_global: Va
         return select((old == 0) | (old > operand), operand, old - 1)
     if operation == "exch":
         return operand
-    simple = {"add": Value.__add__, "and": Value.__and__, "or": Value.__or__, "xor": Value.__xor__}
-    return (simple | {"min": minimum, "max": maximum})[operation](old, operand)
+    return (BITWISE | {"add": Value.__add__, "min": minimum, "max": maximum})[operation](old, operand)
 
 
 def _combine_halves(operation: str, format: str, old: Value, operand: Value) -> Value:
     a, b = widen(old, format), widen(operand, format)
     if operation == "add":  # f32 has more than twice the bits, so rounding twice does no harm
         return narrow(a + b, format)
-    first, second = (bits.view(S16) ^ (bits.view(S16) >> 15 & 0x7FFF) for bits in (old, operand))
+    first, second = ordered(old), ordered(operand)
     chosen = select(is_nan(a) | (~is_nan(b) & (second < first if operation == "min" else second > first)), operand, old)
     return select(is_nan(a) & is_nan(b), FORMATS[format].nan, chosen)
 
@@ -83,39 +72,32 @@ def _is_valid(f: Form) -> bool:
     if not f.vec:
         return f.type in TYPES_BY_OPERATION[f.operation]
     operations = ("add", "min", "max") if is_half else ("add",) * (f.type == "f32")
-    return is_flat and f.operation in operations and value_type(f.type).size * vector_length(f) <= 16
+    return is_flat and f.operation in operations and vector_bytes(f) <= 16
 
 
-def _define(orders: str, operations: str) -> dict[str, Any]:
-    return {
-        "since": lambda f: (
-            "sm_90" if f.vec or f.type in ("bf16", "bf16x2", "b128") or (f.noftz and f.type == "f32") else ""
-        ),
-        "needs": NEEDS | {"f16": "sm_70", "b16": "sm_70", "f16x2": "sm_60", "f64": "sm_60"},
-        "valid": _is_valid,
-        "order": orders,
-        "scope": SCOPES,
-        "space": f"global {SHARED_SPACES}",
-        "operation": operations,
-        "vec": "v2 v4 v8",
-        "type": f"b16 b32 b64 b128 u32 u64 s32 s64 f32 f64 {' '.join(_HALVES)}",
-    }
-
-
+_atomic = partial(
+    instruction,
+    unit=Unit.MEMORY,
+    since=lambda f: "sm_90" if f.vec or f.type in ("bf16", "bf16x2", "b128") or (f.noftz and f.type == "f32") else "",
+    needs=NEEDS | {"f16": "sm_70", "b16": "sm_70", "f16x2": "sm_60", "f64": "sm_60"},
+    valid=_is_valid,
+    scope=SCOPES,
+    space=f"global {SHARED_SPACES}",
+    vec="v2 v4 v8",
+    type=f"b16 b32 b64 b128 u32 u64 s32 s64 f32 f64 {' '.join(_HALVES)}",
+)
 _MODIFIERS = "<order>?.<scope>?.<space>?.<operation>.noftz?.L2::cache_hint?.<vec>?.<type>"
 _REDUCTIONS = "and or xor add inc dec min max"
 
 
-@instruction(
+@_atomic(
     f"atom.{_MODIFIERS}",
-    lambda f: f"d=type*vec, [a], b:type*vec{', c:type' * (f.operation == 'cas')}{policy(f)}",
-    Unit.MEMORY,
+    f"d=type*vec, [a], b:type*vec, c:type if cas, {POLICY}",
     polls="memory",
-    **_define("relaxed acquire release acq_rel", f"{_REDUCTIONS} exch cas"),
+    order="relaxed acquire release acq_rel",
+    operation=f"{_REDUCTIONS} exch cas",
 )
-@instruction(
-    f"red.{_MODIFIERS}", lambda f: f"[a], b:type*vec{policy(f)}", Unit.MEMORY, **_define("relaxed release", _REDUCTIONS)
-)
+@_atomic(f"red.{_MODIFIERS}", f"[a], b:type*vec, {POLICY}", order="relaxed release", operation=_REDUCTIONS)
 def atomic(m: Machine, f: Form) -> None:
     update(m, f, Access.of(f.space, f.order or "relaxed", f.scope or "gpu"), m.address("a"))
 
@@ -125,7 +107,7 @@ def update(m: Machine, f: Form, access: Access, address: Address) -> None:
     element, count = value_type(f.type), vector_length(f)
     size, is_flat = element.size * count, access.space in ("global", "generic")
     pointers = m.pointers(access, address, size, write=True)
-    operands = [spill(interleave(m.get_all(name))) for name in ("b", "c") if m.has(name)]
+    operands = [spill(ops.interleave(m.get_all(name))) for name in ("b", "c") if m.has(name)]
     results = scratch(LANES * size)
 
     def applied(old: Value, lane: Value) -> Value:
@@ -146,20 +128,20 @@ def update(m: Machine, f: Form, access: Access, address: Address) -> None:
 
     with region() as done:
         if is_flat:
-            leader, every = pointers.load(U64, trailing_zeros(m.mask)), pointers.load(U64.times(LANES))
-            with when(to_mask(every == leader) == m.mask):
+            leader, every = pointers.load(U64, ops.trailing_zeros(m.mask)), pointers.load(U64.times(LANES))
+            with when(ops.to_mask(every == leader) == m.mask):
                 m.atomic(access, leader.to(PTR), element.times(count), in_turn)
                 done.leave()
             if size < _WIDEST:
                 misfits = every - vector(range(0, LANES * size, size), U64) ^ leader | leader % _WIDEST
-                with when(is_zero(misfits)):
+                with when(ops.is_zero(misfits)):
                     with loop(LANES, step=_WIDEST // size) as lane:
                         piece = element.times(_WIDEST // element.size)
                         m.atomic(access, pointers.load(PTR, lane), piece, lambda old: applied(old, lane))
                     done.leave()
             for index in range(LANES):  # the host waits for each atomic, but for all of these at once
-                prefetch(pointers.load(PTR, index))
+                ops.prefetch(pointers.load(PTR, index))
         with each_bit(m.mask) as lane:
             m.atomic(access, pointers.load(PTR, lane), element.times(count), lambda old: applied(old, lane))
     if m.has("d"):
-        m.set_all("d", deinterleave(results.load(element.times(LANES * count)), count))
+        m.set_all("d", ops.deinterleave(results.load(element.times(LANES * count)), count))

@@ -2,21 +2,11 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 
+from warpglass.codegen import ops
 from warpglass.codegen.flow import Variable, loop
-from warpglass.codegen.ops import (
-    absolute,
-    intrinsic,
-    leading_zeros,
-    maximum,
-    minimum,
-    popcount,
-    select,
-    shuffle,
-    to_mask,
-)
+from warpglass.codegen.ops import intrinsic, maximum, minimum, popcount, select
 from warpglass.codegen.types import S32, U8, U32, Type
 from warpglass.codegen.value import Value, constant
 from warpglass.errors import LoadError
@@ -25,21 +15,17 @@ from warpglass.isa.machine import LANES, Machine
 from warpglass.isa.registry import Form, Unit, instruction, lanewise
 
 BITS = "b16 b32 b64"
-BITWISE = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
+BITWISE = {"and": Value.__and__, "or": Value.__or__, "xor": Value.__xor__}
 
 
+@operation("and|or|xor.<type>", 2, type=BITS)
 def bitwise(f: Form, a: Value, b: Value) -> Value:
-    result: Value = BITWISE[f.definition.mnemonic](a, b)
-    return result
+    return BITWISE[f.mnemonic](a, b)
 
 
+@instruction("and|or|xor.pred", "d=pred, a:pred, b:pred", Unit.INTEGER)
 def bitwise_predicates(m: Machine, f: Form) -> None:
     m.set_mask("d", bitwise(f, m.get_mask("a"), m.get_mask("b")))
-
-
-for _name in BITWISE:
-    operation(f"{_name}.<type>", 2, type=BITS)(bitwise)
-    instruction(f"{_name}.pred", "d=pred, a:pred, b:pred", Unit.INTEGER)(bitwise_predicates)
 
 
 @operation("not.<type>", 1, type=BITS)
@@ -76,7 +62,7 @@ def lop3(m: Machine, f: Form) -> None:
         raise LoadError(f"the look-up table of lop3 is {table}; give a number from 0 to 255")
     result = _looked_up(table, [m.get(name) for name in "abc"])
     if f.get("op"):
-        m.set_mask("p", BITWISE[f.op](to_mask(result != 0), m.get_mask("q")))
+        m.set_mask("p", BITWISE[f.op](ops.to_mask(result != 0), m.get_mask("q")))
     m.set("d", result)
 
 
@@ -96,13 +82,9 @@ def _in_width_of(a: Value, count: Value) -> Value:
 
 
 @lanewise("shl.<type>", "d=type, a:type, b:u32", Unit.INTEGER, type=BITS)
-def shl(f: Form, a: Value, b: Value) -> Value:
-    return shift_left(a, b)
-
-
 @lanewise("shr.<type>", "d=type, a:type, b:u32", Unit.INTEGER, type=f"{BITS} {INTEGERS}")
-def shr(f: Form, a: Value, b: Value) -> Value:
-    return shift_right(a, b)
+def shift(f: Form, a: Value, b: Value) -> Value:
+    return shift_left(a, b) if f.mnemonic == "shl" else shift_right(a, b)
 
 
 @operation("shf.<direction>.<mode>.<type>", 3, since="sm_32", direction="l r", mode="clamp wrap", type="b32")
@@ -133,7 +115,7 @@ def popc(f: Form, a: Value) -> Value:
 
 @lanewise("clz.<type>", "d=u32, a:type", Unit.INTEGER, type=_LONG_BITS)
 def clz(f: Form, a: Value) -> Value:
-    return leading_zeros(a).to(U32)
+    return ops.leading_zeros(a).to(U32)
 
 
 @operation("brev.<type>", 1, type=_LONG_BITS)
@@ -143,7 +125,7 @@ def brev(f: Form, a: Value) -> Value:
 
 @lanewise("bfind.shiftamt?.<type>", "d=u32, a:type", Unit.INTEGER, type=_LONG_INTEGERS)
 def bfind(f: Form, a: Value) -> Value:
-    zeros = leading_zeros(select(a < 0, ~a, a) if a.type.is_signed else a).to(U32)
+    zeros = ops.leading_zeros(select(a < 0, ~a, a) if a.type.is_signed else a).to(U32)
     return select(zeros == a.type.bits, _NOT_FOUND, zeros) if f.shiftamt else a.type.bits - 1 - zeros
 
 
@@ -153,7 +135,7 @@ def fns(f: Form, mask: Value, base: Value, offset: Value) -> Value:
     downward = offset < 0
     ahead = shift_right(select(downward, intrinsic("bitreverse", mask), mask), select(downward, 31 - base, base))
     ahead = select(offset == 0, ahead & 1, ahead)
-    wanted, distance = maximum(absolute(offset).unsigned, 1), constant(0, base.type)
+    wanted, distance = maximum(ops.absolute(offset).unsigned, 1), constant(0, base.type)
     for step in (16, 8, 4, 2, 1):
         distance = select(popcount(ahead & _ones(distance + step, U32)) < wanted, distance + step, distance)
     return select(popcount(ahead) < wanted, _NOT_FOUND, select(downward, base - distance, base + distance))
@@ -215,7 +197,7 @@ def bmsk(f: Form, position: Value, length: Value) -> Value:
 def _permute_by_constant(a: Value, b: Value, selector: int) -> Value:
     nibbles = [selector >> 4 * n & 0xF for n in range(4)]
     indices = [(nibble & 4) * LANES + 4 * lane + (nibble & 3) for lane in range(LANES) for nibble in nibbles]
-    picked = shuffle(a.view(U8), indices, b.view(U8))
+    picked = ops.shuffle(a.view(U8), indices, b.view(U8))
     replicated = sum(0xFF << 8 * n for n, nibble in enumerate(nibbles) if nibble & 8)
     return picked.view(U32) & ~replicated | (picked.signed >> 7).view(U32) & replicated
 

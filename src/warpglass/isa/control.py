@@ -14,8 +14,7 @@ _FRAME_ALIGN = 16
 _BEYOND_ANY_STACK = 1 << 24
 
 
-@instruction("bra.uni?", "@target", Unit.CONTROL)
-@instruction("call.uni?", "@target", Unit.CONTROL)
+@instruction("bra|call.uni?", "@target", Unit.CONTROL)
 def branch(m: Machine, f: Form) -> None:
     m.jump("target")
 
@@ -45,8 +44,7 @@ def end_thread(m: Machine, f: Form) -> None:
     m.exit()
 
 
-@instruction("trap", "", Unit.CONTROL)
-@instruction("brkpt", "", Unit.CONTROL)
+@instruction("trap|brkpt", "", Unit.CONTROL)
 def trap(m: Machine, f: Form) -> None:
     m.require(constant(0, BOOL), "trap", f"the kernel executed a {f.opcode} instruction")
 
@@ -79,30 +77,21 @@ def allocate_on_stack(m: Machine, f: Form) -> None:
 
 
 # The engine reads each of these special registers by an instruction of its name.
-TIMERS = {
-    "%clock": "u32",
-    "%clock_hi": "u32",
-    "%clock64": "u64",
-    "%globaltimer": "u64",
-    "%globaltimer_lo": "u32",
-    "%globaltimer_hi": "u32",
-}
+TIMERS = dict.fromkeys(["%clock", "%clock_hi", "%globaltimer_lo", "%globaltimer_hi"], "u32")
+TIMERS |= dict.fromkeys(["%clock64", "%globaltimer"], "u64")
 
 _CYCLES_A_READ = 32
 _CYCLES_A_NANOSECOND = 2
 _LONGEST_SLEEP_NS = 1_000_000
 
 
+@instruction("|".join(TIMERS), lambda f: f"d={TIMERS[f.opcode]}", Unit.CONTROL)
 def read_timer(m: Machine, f: Form) -> None:
     """Time moves with the work that a cluster has done, and predicts nothing."""
     now = m.clock(_CYCLES_A_READ)
     if f.opcode.startswith("%globaltimer"):
         now //= _CYCLES_A_NANOSECOND
     m.set("d", (now >> 32 if f.opcode.endswith("_hi") else now).to(value_type(TIMERS[f.opcode])))
-
-
-for _name, _type in TIMERS.items():
-    instruction(_name, f"d={_type}", Unit.CONTROL)(read_timer)
 
 
 @instruction("nanosleep.u32", "t:u32", Unit.CONTROL, since="sm_70")

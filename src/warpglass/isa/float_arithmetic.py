@@ -30,11 +30,8 @@ from warpglass.isa.float_operands import (
 from warpglass.isa.registry import Form, Unit, lanewise
 
 _DIRECTED = "rz rm rp"
+_CLASSES = "finite infinite number notanumber normal subnormal"
 _OUT_OF_BOUNDS_NAN = 0x7FF7  # what TMA fills in beyond a tensor's edge
-
-
-def _rounding(f: Form) -> str:
-    return f.rnd or "rn"
 
 
 def _scaling(f: Form, name: str, numbers: Sequence[Value]) -> Value:
@@ -42,38 +39,33 @@ def _scaling(f: Form, name: str, numbers: Sequence[Value]) -> Value:
     if is_half(f.type):
         result = fma_to_odd(*numbers) if name == "fma" else rounded(name, "rn", *numbers)
         return flushed(result, f.type, "ftz" in f)
-    result = rounded(name, _rounding(f), *numbers)
+    result = rounded(name, f.rnd or "rn", *numbers)
     if "ftz" not in f:
         return result
     a, b, *c = numbers
-    return flush_rounded(result, rounded(name, _rounding(f), a + a, b, *(addend + addend for addend in c)))
+    return flush_rounded(result, rounded(name, f.rnd or "rn", a + a, b, *(addend + addend for addend in c)))
 
 
 def _numbers(f: Form, *operands: Value) -> list[Value]:
     return [unpack(with_any_nan(operand), f.type, "ftz" in f) for operand in operands]
 
 
+@operation("add|sub|mul.<rnd>?.ftz?.sat?.<type>", 2, rnd=ROUNDINGS, type="f32")
+@operation("add|sub|mul.<rnd>?.<type>", 2, rnd=ROUNDINGS, type="f64")
+@operation("add|sub|mul.<rnd>?.ftz?.sat?.<type>", 2, rnd="rn", type=FP16, since="sm_53")
+@operation("add|sub|mul.<rnd>?.<type>", 2, rnd="rn", type=BF16, since="sm_90")
 def add_or_multiply(f: Form, *operands: Value) -> Value:
     """F32 has more than twice a half's precision, so rounding twice does no harm."""
-    name, (a, b) = f.definition.mnemonic, _numbers(f, *operands)
+    name, (a, b) = f.mnemonic, _numbers(f, *operands)
     if name == "mul":
         result = _scaling(f, name, (a, b))
     else:
-        result = flushed(rounded(name, _rounding(f), a, b), f.type, "ftz" in f)
+        result = flushed(rounded(name, f.rnd or "rn", a, b), f.type, "ftz" in f)
     return pack(limited(f, with_payload(result, b, a)), f.type)
 
 
-for _name in ("add", "sub", "mul"):
-    operation(f"{_name}.<rnd>?.ftz?.sat?.<type>", 2, rnd=ROUNDINGS, type="f32")(add_or_multiply)
-    operation(f"{_name}.<rnd>?.<type>", 2, rnd=ROUNDINGS, type="f64")(add_or_multiply)
-    operation(f"{_name}.<rnd>?.ftz?.sat?.<type>", 2, rnd="rn", type=FP16, since="sm_53")(add_or_multiply)
-    operation(f"{_name}.<rnd>?.<type>", 2, rnd="rn", type=BF16, since="sm_90")(add_or_multiply)
-
-
-@operation("fma.<rnd>.ftz?.sat?.<type>", 3, rnd=ROUNDINGS, type="f32")
-@operation("mad.<rnd>.ftz?.sat?.<type>", 3, rnd=ROUNDINGS, type="f32")
-@operation("fma.<rnd>.<type>", 3, rnd=ROUNDINGS, type="f64")
-@operation("mad.<rnd>.<type>", 3, rnd=ROUNDINGS, type="f64")
+@operation("fma|mad.<rnd>.ftz?.sat?.<type>", 3, rnd=ROUNDINGS, type="f32")
+@operation("fma|mad.<rnd>.<type>", 3, rnd=ROUNDINGS, type="f64")
 @operation("fma.rn.ftz?.<limit>?.<type>", 3, limit="sat relu", type=FP16, since="sm_53", needs={"relu": "sm_80"})
 @operation("fma.rn.relu?.<type>", 3, type=BF16, since="sm_80")
 @operation("fma.<rnd>.<type>", 3, rnd=_DIRECTED, type="bf16x2", since="sm_80")  # ptxas ignores the rounding
@@ -84,26 +76,23 @@ def fma(f: Form, *operands: Value) -> Value:
 
 
 def _in_single(f: Form, *numbers: Value) -> Value:
-    return (fma if f.definition.mnemonic == "fma" else add_or_multiply)(f.with_slots(type="f32"), *numbers)
+    return (fma if f.mnemonic == "fma" else add_or_multiply)(f.with_slots(type="f32"), *numbers)
 
 
+_blackwell = partial(lanewise, unit=Unit.FP32, since="sm_100", rnd=ROUNDINGS, half="f16 bf16")
+
+
+@_blackwell("add|sub|mul.<rnd>?.ftz?.f32x2", "d=b64, a:b64, b:b64")
+@_blackwell("fma.<rnd>.ftz?.f32x2", "d=b64, a:b64, b:b64, c:b64")
 def on_pairs_of_f32(f: Form, *operands: Value) -> Value:
     return _in_single(f, *(operand.view(F32) for operand in operands)).view(U64)
 
 
+@_blackwell("add|sub.<rnd>?.sat?.f32.<half>", "d=f32, a:half, c:f32")
+@_blackwell("fma.<rnd>.sat?.f32.<half>", "d=f32, a:half, b:half, c:f32")
 def with_half_factors(f: Form, *operands: Value) -> Value:
     *halves, addend = operands
     return _in_single(f, *(unpack(half, f.half) for half in halves), addend)
-
-
-for _name, _rnd, _last in [("add", "<rnd>?", ""), ("sub", "<rnd>?", ""), ("mul", "<rnd>?", ""), ("fma", "<rnd>", "c")]:
-    _operands = ", ".join(["d=b64", *(f"{name}:b64" for name in f"ab{_last}")])
-    lanewise(f"{_name}.{_rnd}.ftz?.f32x2", _operands, Unit.FP32, since="sm_100", rnd=ROUNDINGS)(on_pairs_of_f32)
-    if _name != "mul":
-        _operands = f"d=f32, a:half, {'b:half, ' * bool(_last)}c:f32"
-        lanewise(
-            f"{_name}.{_rnd}.sat?.f32.<half>", _operands, Unit.FP32, since="sm_100", rnd=ROUNDINGS, half="f16 bf16"
-        )(with_half_factors)
 
 
 @operation("fma.<rnd>.<type>", 3, rnd=_DIRECTED, type="bf16", since="sm_80")
@@ -143,18 +132,15 @@ def sqrt(f: Form, a: Value) -> Value:
     return pack(with_payload(rounded("sqrt", f.rnd, *_numbers(f, a)), a), f.type)
 
 
+@operation("abs|neg.ftz?.<type>", 1, type="f32")
+@operation("abs|neg.<type>", 1, type="f64")
+@operation("abs|neg.ftz?.<type>", 1, type=FP16, since="sm_53")
+@operation("abs|neg.<type>", 1, type=BF16, since="sm_80")
 def change_sign(f: Form, a: Value) -> Value:
     """The hardware adds the changed operand to -0, so a NaN comes out as it does from `add`."""
     number = unpack(a, f.type, "ftz" in f)
-    changed = absolute(number) if f.definition.mnemonic == "abs" else -number
+    changed = absolute(number) if f.mnemonic == "abs" else -number
     return pack(select(is_nan(a), quieted(a), changed) if f.type == "f64" else changed, f.type)
-
-
-for _name in ("abs", "neg"):
-    operation(f"{_name}.ftz?.<type>", 1, type="f32")(change_sign)
-    operation(f"{_name}.<type>", 1, type="f64")(change_sign)
-    operation(f"{_name}.ftz?.<type>", 1, type=FP16, since="sm_53")(change_sign)
-    operation(f"{_name}.<type>", 1, type=BF16, since="sm_80")(change_sign)
 
 
 @operation("copysign.<type>", 2, type="f32 f64")
@@ -162,13 +148,7 @@ def copysign(f: Form, a: Value, b: Value) -> Value:
     return intrinsic("copysign", b, a)
 
 
-@lanewise(
-    "testp.<test>.<type>",
-    "p=pred, a:type",
-    pipe,
-    test="finite infinite number notanumber normal subnormal",
-    type="f32 f64",
-)
+@lanewise("testp.<test>.<type>", "p=pred, a:type", pipe, test=_CLASSES, type="f32 f64")
 def testp(f: Form, a: Value) -> Value:
     size = absolute(a)
     is_finite, is_subnormal = size < math.inf, (size > 0) & (size < format_of(a).smallest_normal)
@@ -184,12 +164,19 @@ def testp(f: Form, a: Value) -> Value:
 
 def _extreme(f: Form, a: Value, b: Value) -> Value:
     """-0 is below +0. A lone NaN wins under `.NaN`, and loses otherwise."""
-    is_max = f.definition.mnemonic == "max"
-    ordered = maximum(a, b) if is_max else minimum(a, b)
+    is_max = f.mnemonic == "max"
+    extreme = maximum(a, b) if is_max else minimum(a, b)
     tied = a.unsigned & b.unsigned if is_max else a.unsigned | b.unsigned
-    return select(is_nan(a if "NaN" in f else b), a, select(a == b, tied.view(a.type), ordered))
+    return select(is_nan(a if "NaN" in f else b), a, select(a == b, tied.view(a.type), extreme))
 
 
+@operation("min|max.ftz?.NaN?.abs?.<type>", 3, type="f32", since="sm_100")
+@operation("min|max.NaN?.xorsign.abs.<type>", 2, type=BF16, since="sm_86")
+@operation("min|max.ftz?.NaN?.xorsign.abs.<type>", 2, type=f"f32 {FP16}", since="sm_86")
+@operation("min|max.NaN?.<type>", 2, type=BF16, since="sm_80", needs={"NaN": "sm_80"})
+@operation("min|max.ftz?.NaN?.<type>", 2, type=FP16, since="sm_80", needs={"NaN": "sm_80"})
+@operation("min|max.ftz?.NaN?.<type>", 2, type="f32", needs={"NaN": "sm_80"})
+@operation("min|max.<type>", 2, type="f64")
 def min_or_max(f: Form, *operands: Value) -> Value:
     numbers = [unpack(x if "xorsign" in f else with_any_nan(x), f.type, "ftz" in f) for x in operands]
     result = reduce(partial(_extreme, f), map(absolute, numbers) if "abs" in f else numbers)
@@ -198,11 +185,3 @@ def min_or_max(f: Form, *operands: Value) -> Value:
     if f.type == "f64":
         return select(is_nan(result), quieted(numbers[1]), result)
     return pack(result, f.type)
-
-
-for _name in ("min", "max"):
-    operation(f"{_name}.<type>", 2, type="f64")(min_or_max)
-    for _ftz, _types, _since in ((".ftz?", "f32", ""), (".ftz?", FP16, "sm_80"), ("", BF16, "sm_80")):
-        operation(f"{_name}{_ftz}.NaN?.<type>", 2, type=_types, since=_since, needs={"NaN": "sm_80"})(min_or_max)
-        operation(f"{_name}{_ftz}.NaN?.xorsign.abs.<type>", 2, type=_types, since="sm_86")(min_or_max)
-    operation(f"{_name}.ftz?.NaN?.abs?.<type>", 3, type="f32", since="sm_100")(min_or_max)

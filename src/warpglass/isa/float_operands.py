@@ -13,7 +13,7 @@ from warpglass.codegen.host import host
 from warpglass.codegen.ops import clamp, is_nan, select
 from warpglass.codegen.types import F64, Type
 from warpglass.codegen.value import Value
-from warpglass.isa.registry import Body, Form, Unit, lanewise
+from warpglass.isa.registry import Body, ByForm, Form, Unit, lanewise
 
 ROUNDINGS = "rn rz rm rp"
 FP16 = "f16 f16x2"
@@ -49,9 +49,7 @@ def has_ftz(type: str) -> bool:
     return element(type) in ("f16", "f32")
 
 
-def operation(
-    syntax: str, sources: int, unit: Unit | Callable[[Form], Unit] = pipe, **details: Any
-) -> Callable[[Body], Body]:
+def operation(syntax: str, sources: int, unit: ByForm[Unit] = pipe, **details: Any) -> Callable[[Body], Body]:
     """A `lanewise` instruction whose operands all have the slot `type`."""
     return lanewise(syntax, ", ".join(["d=type", *(f"{name}:type" for name in "abc"[:sources])]), unit, **details)
 
@@ -81,10 +79,10 @@ def limited(f: Form, numbers: Value) -> Value:
     return select(numbers <= 0, 0, numbers) if "relu" in f else numbers
 
 
-def with_positive_zeros(f: Form, codes: Value, type: str) -> Value:
-    """Apply `.pzo` to converted elements."""
-    format = format_for(type)
-    return select(codes == format.sign << format.padding, 0, codes) if "pzo" in f else codes
+def ordered(number: Value) -> Value:
+    """A float's bits as an integer that compares as the float does, with -0 below +0. It is its own inverse."""
+    bits, top = number.signed, number.type.bits - 1
+    return bits ^ (bits >> top & (1 << top) - 1)
 
 
 def quieted(nan: Value) -> Value:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from warpglass.codegen.flow import Variable, loop, otherwise, spill, when
@@ -44,6 +45,12 @@ def _elementwise(f: Form, compute: Callable[..., Value], *sources: Value) -> Val
     return compute(*(source.view(element) for source in sources)).view(U32)
 
 
+def limits(bits: int, signed: bool) -> tuple[int, int]:
+    """The least and the greatest integer."""
+    low = -(1 << bits - 1) if signed else 0
+    return low, low + (1 << bits) - 1
+
+
 def field(word: Value, index: int, bits: int, signed: bool) -> Value:
     """The `index`th byte or half of a 32-bit word, extended to S32."""
     at_top = word << 32 - (index + 1) * bits
@@ -67,7 +74,7 @@ def _saturating_targets(f: Form) -> str:
 @operation("add.sat.<type>", 2, type=f"{WORDS} {_PACKED}", since=_saturating_targets)
 @operation("sub.sat.<type>", 2, type="s32 u8x4 s8x4", since=_saturating_targets)
 def saturating(f: Form, a: Value, b: Value) -> Value:
-    return _elementwise(f, lambda x, y: intrinsic(f"{x.type.kind}{f.definition.mnemonic}.sat", x, y), a, b)
+    return _elementwise(f, lambda x, y: intrinsic(f"{x.type.kind}{f.mnemonic}.sat", x, y), a, b)
 
 
 @operation("abs.<type>", 1, type="s16 s32 s64")
@@ -80,14 +87,11 @@ def neg(f: Form, a: Value) -> Value:
     return _elementwise(f, Value.__neg__, a)
 
 
+@operation("min|max.<type>", 2, type=f"{INTEGERS} {_PACKED}", needs=_PACKED_TARGETS)
+@operation("min|max.relu.<type>", 2, type="s32 s16x2 s8x4", since="sm_90", needs=_PACKED_TARGETS)
 def extremum(f: Form, a: Value, b: Value) -> Value:
-    pick = minimum if f.definition.mnemonic == "min" else maximum
+    pick = minimum if f.mnemonic == "min" else maximum
     return _elementwise(f, lambda x, y: maximum(pick(x, y), 0) if "relu" in f else pick(x, y), a, b)
-
-
-for _name in ("min", "max"):
-    operation(f"{_name}.<type>", 2, type=f"{INTEGERS} {_PACKED}", needs=_PACKED_TARGETS)(extremum)
-    operation(f"{_name}.relu.<type>", 2, type="s32 s16x2 s8x4", since="sm_90", needs=_PACKED_TARGETS)(extremum)
 
 
 def _wide_product(a: Value, b: Value) -> Value:
@@ -119,19 +123,17 @@ def _product_24(mode: str, a: Value, b: Value) -> Value:
 
 def _wide_operands(f: Form) -> str:
     wide = f"{f.type[0]}{2 * int(f.type[1:])}"
-    return f"d={wide}, a:type, b:type" + (f", c:{wide}" if f.definition.mnemonic == "mad" else "")
+    return f"d={wide}, a:type, b:type" + (f", c:{wide}" if f.mnemonic == "mad" else "")
 
 
 @operation("mul.<mode>.<type>", 2, mode="lo hi", type=INTEGERS)
 @operation("mad.<mode>.<type>", 3, mode="lo hi", type=INTEGERS)
-@operation("mad.<mode>.sat.<type>", 3, mode="hi", type="s32")
-@lanewise("mul.<mode>.<type>", _wide_operands, Unit.INTEGER, mode="wide", type="u16 u32 s16 s32")
-@lanewise("mad.<mode>.<type>", _wide_operands, Unit.INTEGER, mode="wide", type="u16 u32 s16 s32")
+@operation("mad|mad24.<mode>.sat.<type>", 3, mode="hi", type="s32")
+@lanewise("mul|mad.<mode>.<type>", _wide_operands, Unit.INTEGER, mode="wide", type="u16 u32 s16 s32")
 @operation("mul24.<mode>.<type>", 2, mode="lo hi", type=WORDS)
 @operation("mad24.<mode>.<type>", 3, mode="lo hi", type=WORDS)
-@operation("mad24.<mode>.sat.<type>", 3, mode="hi", type="s32")
 def multiply_add(f: Form, a: Value, b: Value, c: Value | None = None) -> Value:
-    result = (_product_24 if f.definition.mnemonic.endswith("24") else product)(f.mode, a, b)
+    result = (_product_24 if f.mnemonic.endswith("24") else product)(f.mode, a, b)
     if c is None:
         return result
     return intrinsic("sadd.sat", result, c) if "sat" in f else result + c
@@ -142,13 +144,11 @@ def sad(f: Form, a: Value, b: Value, c: Value) -> Value:
     return c + maximum(a, b) - minimum(a, b)
 
 
-_DOT_OPERANDS = "d=b32, a:atype, b:btype, c:b32"
+_dot = partial(lanewise, operands="d=b32, a:atype, b:btype, c:b32", unit=Unit.INTEGER, since="sm_61")
 
 
-@lanewise("dp4a.<atype>.<btype>", _DOT_OPERANDS, Unit.INTEGER, since="sm_61", atype=WORDS, btype=WORDS)
-@lanewise(
-    "dp2a.<mode>.<atype>.<btype>", _DOT_OPERANDS, Unit.INTEGER, since="sm_61", mode="lo hi", atype=WORDS, btype=WORDS
-)
+@_dot("dp4a.<atype>.<btype>", atype=WORDS, btype=WORDS)
+@_dot("dp2a.<mode>.<atype>.<btype>", mode="lo hi", atype=WORDS, btype=WORDS)
 def dot_product(f: Form, a: Value, b: Value, c: Value) -> Value:
     count, first = (2 if f.get("mode") else 4), (2 if "hi" in f else 0)
     for n in range(count):
@@ -190,17 +190,11 @@ def _quotient(a: Value, b: Value) -> Value:
     return result.get()
 
 
-@operation("div.<type>", 2, type=INTEGERS)
-@operation("rem.<type>", 2, type=INTEGERS)
+@operation("div|rem.<type>", 2, type=INTEGERS)
 def divide(f: Form, a: Value, b: Value) -> Value:
     """The manual leaves a division by zero open. The hardware gives all ones, as quotient and as remainder."""
     quotient = _quotient(a, b)
-    return select(b == 0, -1, quotient if f.definition.mnemonic == "div" else a - quotient * b)
-
-
-_TYPES = "u32 s32 u64 s64"
-_TWO_SOURCES = "d=type, a:type, b:type"
-_THREE_SOURCES = f"{_TWO_SOURCES}, c:type"
+    return select(b == 0, -1, quotient if f.mnemonic == "div" else a - quotient * b)
 
 
 def _addends(m: Machine, f: Form) -> tuple[Value, Value]:
@@ -211,22 +205,25 @@ def _addends(m: Machine, f: Form) -> tuple[Value, Value]:
     a, b = m.get("a"), m.get("b")
     if f.get("mode"):
         return product(f.mode, a, b).unsigned, m.get("c").unsigned
-    return a.unsigned, (~b if f.definition.mnemonic.startswith("sub") else b).unsigned
+    return a.unsigned, (~b if f.mnemonic.startswith("sub") else b).unsigned
 
 
-@instruction("add.cc.<type>", _TWO_SOURCES, Unit.INTEGER, type=_TYPES)
-@instruction("sub.cc.<type>", _TWO_SOURCES, Unit.INTEGER, type=_TYPES)
-@instruction("mad.<mode>.cc.<type>", _THREE_SOURCES, Unit.INTEGER, mode="lo hi", type=_TYPES)
+_chained = partial(
+    instruction, operands="d=type, a:type, b:type, c:type if mode", unit=Unit.INTEGER, type="u32 s32 u64 s64"
+)
+
+
+@_chained("add|sub.cc.<type>")
+@_chained("mad.<mode>.cc.<type>", mode="lo hi")
 def start_chain(m: Machine, f: Form) -> None:
     a, b = _addends(m, f)
-    total = a + b + 1 if f.definition.mnemonic == "sub" else a + b
-    m.set_carry(to_mask(total <= a if f.definition.mnemonic == "sub" else total < a))
+    total = a + b + 1 if f.mnemonic == "sub" else a + b
+    m.set_carry(to_mask(total <= a if f.mnemonic == "sub" else total < a))
     m.set("d", total)
 
 
-@instruction("addc.cc?.<type>", _TWO_SOURCES, Unit.INTEGER, type=_TYPES)
-@instruction("subc.cc?.<type>", _TWO_SOURCES, Unit.INTEGER, type=_TYPES)
-@instruction("madc.<mode>.cc?.<type>", _THREE_SOURCES, Unit.INTEGER, mode="lo hi", type=_TYPES)
+@_chained("addc|subc.cc?.<type>")
+@_chained("madc.<mode>.cc?.<type>", mode="lo hi")
 def continue_chain(m: Machine, f: Form) -> None:
     (a, b), carry = _addends(m, f), m.carry()
     total = a + b + from_mask(carry).to(a.type)

@@ -13,26 +13,11 @@ from warpglass.codegen.types import S64, U8, U32, U64
 from warpglass.codegen.value import Value, as_value, constant
 from warpglass.isa.events import Event
 from warpglass.isa.machine import LANES, OFFSET_MASK, RANK_SHIFT, Access, Machine
-from warpglass.isa.memory import SHARED_SPACES
-from warpglass.isa.registry import Body, Form, Unit, instruction
+from warpglass.isa.memory import OWN_SHARED, SHARED_SPACES, each_issuer
+from warpglass.isa.registry import RUBIN, Body, Form, Unit, instruction
 
 WIDE_MULTICAST = "multicast::cluster::32b"
-
-
-@contextmanager
-def each_destination(m: Machine, lane: Value, name: str = "to") -> Iterator[Value]:
-    """A shared address operand, or for a multicast its offset in each block that the mask names."""
-    to = m.lane_address(name, lane)
-    if not m.has("blocks"):
-        yield to
-        return
-    blocks, size = m.scalar("blocks", lane).to(U32), m.special("%cluster_nctarank")
-    problem = "the multicast mask {:#x} names a block that the cluster of {} lacks"
-    m.require(blocks >> size == 0, "out-of-bounds", problem, blocks, size, lane=lane)
-    with each_bit(blocks) as rank:
-        yield rank.to(U64) << RANK_SHIFT | to & OFFSET_MASK
-
-
+IN_CLUSTER = Access("shared::cluster", "release", "cluster")  # how asynchronous work signals an mbarrier
 MAX_COUNT = (1 << 20) - 1
 
 _PENDING_AT, _BYTES_AT, _PHASE_AT = 20, 40, 63
@@ -40,10 +25,8 @@ _BYTES_BITS = 21
 _VALID, _HAS_REPORTS = 1 << 62, 1 << 61
 _MAX_REPORTING_COUNT = (1 << 9) - 1
 _TRY_WAIT_ROUNDS = 4
-_OWN_SPACES = "shared shared::cta"
 _NEEDS = {"shared::cluster": "sm_90", "cluster": "sm_90", "cta": "sm_80", "relaxed": "sm_90", "expect_tx": "sm_90"}
-_NEEDS |= {WIDE_MULTICAST: "sm_107f", "phase_type::primary": "sm_90", "phase_type::conditional": "sm_90"}
-_LAYOUTS = "layout::v0 layout::v1"
+_NEEDS |= {WIDE_MULTICAST: RUBIN, "phase_type::primary": "sm_90", "phase_type::conditional": "sm_90"}
 
 
 @dataclass(frozen=True)
@@ -65,6 +48,20 @@ class _State:
     def bits(self) -> Value:
         owed = self.bytes & (1 << _BYTES_BITS) - 1
         return (self.expected | self.pending << _PENDING_AT | owed << _BYTES_AT | self.phase << _PHASE_AT).unsigned
+
+
+@contextmanager
+def each_destination(m: Machine, lane: Value, name: str = "to") -> Iterator[Value]:
+    """A shared address operand, or for a multicast its offset in each block that the mask names."""
+    to = m.lane_address(name, lane)
+    if not m.has("blocks"):
+        yield to
+        return
+    blocks, size = m.scalar("blocks", lane).to(U32), m.special("%cluster_nctarank")
+    problem = "the multicast mask {:#x} names a block that the cluster of {} lacks"
+    m.require(blocks >> size == 0, "out-of-bounds", problem, blocks, size, lane=lane)
+    with each_bit(blocks) as rank:
+        yield rank.to(U64) << RANK_SHIFT | to & OFFSET_MASK
 
 
 def _locate(m: Machine, access: Access, address: Value, lane: Value, write: bool = True) -> Value:
@@ -95,16 +92,10 @@ def update(
     before = pointer.load(U64)
     state, count = _State.of(before), as_value(arrivals, S64).to(S64)
     where = address.to(U32)
-    m.require(
-        before & _VALID != 0,
-        "barrier",
-        "the mbarrier at {:#x} is not initialised, or was invalidated",
-        where,
-        lane=lane,
-    )
-    problem = (
-        "{1} arrivals at the mbarrier at {0:#x}, whose phase awaits only {2}; check the count given to mbarrier.init"
-    )
+    problem = "the mbarrier at {:#x} is not initialised, or was invalidated"
+    m.require(before & _VALID != 0, "barrier", problem, where, lane=lane)
+    problem = "{1} arrivals at the mbarrier at {0:#x}, whose phase awaits only {2}"
+    problem += "; check the count given to mbarrier.init"
     m.require(count <= state.pending, "barrier", problem, where, count, state.pending, lane=lane)
     owed = state.bytes + as_value(bytes, S64).to(S64)
     problem = f"the mbarrier at {{:#x}} would expect {{}} bytes, outside its range of {MAX_COUNT} either way"
@@ -112,9 +103,8 @@ def update(
     expected, pending = (state.expected - count) & MAX_COUNT if drops else state.expected, state.pending - count
     completes = (pending == 0) & (owed == 0)
     if not may_complete:
-        m.require(
-            ~completes, "barrier", "a .noComplete arrival ends the phase of the mbarrier at {:#x}", where, lane=lane
-        )
+        problem = "a .noComplete arrival ends the phase of the mbarrier at {:#x}"
+        m.require(~completes, "barrier", problem, where, lane=lane)
     after = _State(expected, select(completes, expected, pending), owed, state.phase ^ completes.to(S64))
     pointer.store(after.bits | before & (_VALID | _HAS_REPORTS))
     m.announce(Event.MBARRIER_UPDATE, 1 << lane, access, where, count, bytes, completes)
@@ -122,26 +112,19 @@ def update(
     return before
 
 
-def _access(f: Form) -> Access:
-    return Access.of(f.space, f.get("order") or "relaxed", f.get("scope") or "cta")
-
-
-def _blocks(f: Form) -> str:
-    return ", blocks:u32" * (WIDE_MULTICAST in f)
+def _access(f: Form, usual_order: str = "relaxed") -> Access:
+    return Access.of(f.space, f.get("order") or usual_order, f.get("scope") or "cta")
 
 
 def _can_multicast(f: Form) -> bool:
     return WIDE_MULTICAST not in f or (f.space in ("", "shared::cluster") and "noComplete" not in f)
 
 
-@instruction(
-    "mbarrier.init.<layout>?.<space>?.b64",
-    "[a], count:u32",
-    Unit.MEMORY,
-    since=lambda f: "sm_90" if f.layout else "sm_80",
-    layout=_LAYOUTS,
-    space=_OWN_SPACES,
-)
+_local = partial(instruction, unit=Unit.MEMORY, since="sm_80", layout="layout::v0 layout::v1", space=OWN_SHARED)
+_remote = partial(_local, needs=_NEEDS, valid=_can_multicast, scope="cta cluster", space=SHARED_SPACES)
+
+
+@_local("mbarrier.init.<layout>?.<space>?.b64", "[a], count:u32", since=lambda f: "sm_90" if f.layout else "sm_80")
 def initialise(m: Machine, f: Form) -> None:
     most, flags = (_MAX_REPORTING_COUNT, _VALID | _HAS_REPORTS) if f.layout == "layout::v1" else (MAX_COUNT, _VALID)
     with each_bit(m.mask) as lane:
@@ -153,14 +136,7 @@ def initialise(m: Machine, f: Form) -> None:
     m.signal()
 
 
-@instruction(
-    "mbarrier.check_layout.<layout>.<space>?.b64",
-    "p=pred, [a]",
-    Unit.MEMORY,
-    since="sm_90",
-    layout=_LAYOUTS,
-    space=_OWN_SPACES,
-)
+@_local("mbarrier.check_layout.<layout>.<space>?.b64", "p=pred, [a]", since="sm_90")
 def check_layout(m: Machine, f: Form) -> None:
     reporting = Variable(constant(0, U32))
     with each_bit(m.mask) as lane:
@@ -168,7 +144,7 @@ def check_layout(m: Machine, f: Form) -> None:
     m.set_mask("p", reporting.get() if f.layout == "layout::v1" else ~reporting.get())
 
 
-@instruction("mbarrier.inval.<space>?.b64", "[a]", Unit.MEMORY, since="sm_80", space=_OWN_SPACES)
+@_local("mbarrier.inval.<space>?.b64", "[a]")
 def invalidate(m: Machine, f: Form) -> None:
     with each_bit(m.mask) as lane:
         pointer = _locate(m, _access(f), m.lane_address("a", lane), lane)
@@ -176,17 +152,12 @@ def invalidate(m: Machine, f: Form) -> None:
         m.announce(Event.MBARRIER_INIT, 1 << lane, _access(f), m.lane_address("a", lane).to(U32), 0)
 
 
-@instruction(
+@_remote(
     f"mbarrier.<action>.<order>?.<scope>?.<space>?.{WIDE_MULTICAST}?.b64",
-    lambda f: f"[a], bytes:u32{_blocks(f)}",
-    Unit.MEMORY,
+    f"[a], bytes:u32, blocks:u32 if {WIDE_MULTICAST}",
     since="sm_90",
-    needs=_NEEDS,
-    valid=_can_multicast,
     action="expect_tx complete_tx",
     order="relaxed",
-    scope="cta cluster",
-    space=SHARED_SPACES,
 )
 def count_bytes(m: Machine, f: Form) -> None:
     with each_bit(m.mask) as lane, each_destination(m, lane, "a") as address:
@@ -197,21 +168,15 @@ def count_bytes(m: Machine, f: Form) -> None:
 _AMOUNTS = {"": "count:u32?", "noComplete": "count:u32", "expect_tx": "bytes:u32"}
 
 
-@instruction(
+@_remote(
     f"mbarrier.<action>.<kind>?.<order>?.<scope>?.<space>?.{WIDE_MULTICAST}?.b64",
-    lambda f: f"state=b64, [a], {_AMOUNTS[f.kind]}{_blocks(f)}",
-    Unit.MEMORY,
-    since="sm_80",
-    valid=_can_multicast,
-    needs=_NEEDS,
+    lambda f: f"state=b64, [a], {_AMOUNTS[f.kind]}, blocks:u32 if {WIDE_MULTICAST}",
     action="arrive arrive_drop",
     kind="noComplete expect_tx",
     order="release relaxed",
-    scope="cta cluster",
-    space=SHARED_SPACES,
 )
 def arrive(m: Machine, f: Form) -> None:
-    access, states = _access(f)._replace(order=f.order or "release"), scratch(LANES * U64.size)
+    access, states = _access(f, "release"), scratch(LANES * U64.size)
     with each_bit(m.mask) as lane, each_destination(m, lane, "a") as address:
         count = m.scalar("count", lane) if m.has("count") else 1
         size = m.scalar("bytes", lane) if m.has("bytes") else 0
@@ -221,30 +186,23 @@ def arrive(m: Machine, f: Form) -> None:
     m.set("state", states.load(U64.times(LANES)))
 
 
-@instruction("cp.async.mbarrier.arrive.noinc?.<space>?.b64", "[a]", Unit.MEMORY, since="sm_80", space=_OWN_SPACES)
+@_local("cp.async.mbarrier.arrive.noinc?.<space>?.b64", "[a]")
 def arrive_after_copies(m: Machine, f: Form) -> None:
     """Without `noinc` the phase first awaits one arrival more, so the two cancel once the copies are complete."""
-    with each_bit(m.mask) as lane, m.enqueue("cp.async"):
+    with each_issuer(m, "cp.async") as lane:
         update(m, _access(f), m.lane_address("a", lane), lane, arrivals=int(bool(f.noinc)))
 
 
-def _wait_operands(results: str, f: Form) -> str:
-    return f"{results}, [a], phase:{'u32' if f.parity else 'b64'}" + ", limit:u32?" * (f.action == "try_wait")
-
-
 def _define_wait(phase: str, results: str) -> Callable[[Body], Body]:
-    return instruction(
+    return _local(
         f"mbarrier.<action>.parity?.{phase}.<order>?.<scope>?.<space>?.b64",
-        partial(_wait_operands, results),
-        Unit.MEMORY,
-        since="sm_80",
+        lambda f: f"{results}, [a], phase:{'u32' if f.parity else 'b64'}, limit:u32? if try_wait",
         needs=_NEEDS | {"try_wait": "sm_90"},
         polls="mbarrier",
         action="test_wait try_wait",
         phase="phase_type::primary phase_type::conditional",
         order="acquire relaxed",
         scope="cta cluster",
-        space=_OWN_SPACES,
     )
 
 
@@ -258,7 +216,7 @@ def wait(m: Machine, f: Form) -> None:
     wait with it had looked. On a GPU, the work's latency gives them that time.
     """
     m.give_way(m.lane_address("a", trailing_zeros(m.mask)).to(U32))
-    access = _access(f)._replace(order=f.order or "acquire")
+    access = _access(f, "acquire")
     addresses, phases = m.address("a").value, m.get("phase")
     parities = phases & 1 if f.parity else (phases >> _PHASE_AT).to(U32)
     remaining, unfinished = Variable(m.mask), Variable(constant(0, U32))

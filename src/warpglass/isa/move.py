@@ -63,9 +63,8 @@ def convert_address(m: Machine, f: Form) -> None:
 def is_in_space(m: Machine, address: Value, space: str) -> Value:
     """For a generic address. As on the hardware, a kernel's parameters are in the global window too."""
     if space == "global":
-        return ~reduce(
-            Value.__or__, [is_in_space(m, address, other) for other in ("shared::cluster", "local", "const")]
-        )
+        others = [is_in_space(m, address, other) for other in ("shared::cluster", "local", "const")]
+        return ~reduce(Value.__or__, others)
     start, size = m.window(space)
     inside = address - start < size
     return inside & (address.to(U32) >> RANK_SHIFT == m.special("%cluster_ctarank")) if space == "shared" else inside

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 from warpglass.codegen.floats import narrow, widen
 from warpglass.codegen.flow import Variable, loop, when
@@ -20,14 +19,13 @@ from warpglass.errors import LoadError
 from warpglass.isa import atomics, mbarrier
 from warpglass.isa.atomics import combine
 from warpglass.isa.machine import ALL_LANES, ENDPOINT_SHIFT, MULTICAST_WINDOW, Access, Address, Machine
-from warpglass.isa.memory import SCOPES, vector_length
-from warpglass.isa.registry import Form, Unit, instruction, refuse
+from warpglass.isa.memory import POLICY, SCOPES, each_issuer, vector_length
+from warpglass.isa.registry import BLACKWELL, Form, Unit, instruction, refuse
 from warpglass.isa.signature import value_type
 from warpglass.isa.tma import bulk
+from warpglass.isa.tma.bulk import COMPLETE_TX, SHARED
 from warpglass.isa.tma.layout import CHUNK
-from warpglass.isa.tma.transfer import COMPLETE_TX, SHARED, each_issuer
 
-BLACKWELL = "sm_100f sm_110f sm_120f"
 _CODES = {"f16": U16, "bf16": U16, "e4m3": U8, "e5m2": U8}
 
 
@@ -93,7 +91,7 @@ def _step(f: Form, name: str, total: Value, number: Value) -> Value:
     return total + number if kept == "f32" else widen(narrow(total + number, kept), kept)
 
 
-def is_reduction(f: Form) -> bool:
+def _is_reduction(f: Form) -> bool:
     """Whether the operation, the type and any precision go together."""
     name, precision = f.type.partition("x")[0], f.get("precision")
     if precision:
@@ -103,28 +101,21 @@ def is_reduction(f: Form) -> bool:
     return name not in ("b32", "b64", *(("s64",) if f.operation == "add" else ("f32", "f64")))
 
 
-COUNTED = "counted::bytes"
+_COUNTED = "counted::bytes"
 _COUNTER_ALIGN = 256
 _REMOTE = Access("global", "relaxed", "sys", "async")
 _COUNTER = Access("global", "release", "sys")
 _BARRIER = Access("shared", "release", "cta")
 _HOW = "shared::cta.mbarrier::report::fabric.L2::cache_hint?.relaxed.sys"
-_SENDS = f"async.multimem?.mbarrier::complete_tx::16B.{COUNTED}?.{_HOW}"
+_SENDS = f"async.multimem?.mbarrier::complete_tx::16B.{_COUNTED}?.{_HOW}"
+_SENT = f"[endpoint;offset:u64;counter:u64 if {_COUNTED}], [source], size:u32, [bar], chosen:u16 if cp_mask, {POLICY}"
+_FETCHED = f"[to], [endpoint;offset:u64], size:u32, [bar], #members if sync, {POLICY}"
 _OPERATIONS = "add min max and or xor"
 
-_define = partial(instruction, unit=Unit.TMA, since="sm_100")
+_fabric = partial(instruction, unit=Unit.TMA, since="sm_100", operation=_OPERATIONS)
 
 refuse("fabric.tensor", "tensor copies over the fabric are not implemented; copy rows", since="sm_100")
 refuse("fabric.try_atom", "fabric atomics are not implemented; use fabric.try_red, or atom on a peer's array", "sm_100")
-
-
-def _policy(f: Form) -> str:
-    return ", policy:b64" * ("L2::cache_hint" in f)
-
-
-def _sent_operands(f: Form) -> str:
-    handle = f"[endpoint;offset:u64{';counter:u64' * (COUNTED in f)}]"
-    return f"{handle}, [source], size:u32, [bar]{', chosen:u16' * ('cp_mask' in f)}{_policy(f)}"
 
 
 def _handle(m: Machine, f: Form, lane: Value, size: Value) -> tuple[Endpoint, Value]:
@@ -141,43 +132,38 @@ def _complete(m: Machine, lane: Value, count: Value) -> None:
     mbarrier.update(m, _BARRIER, barrier, lane, bytes=-count.to(S64))
 
 
-@_define(f"fabric.try_put.{_SENDS}.cp_mask?.b128", _sent_operands, valid=lambda f: not (f.cp_mask and COUNTED in f))
-@_define(
+@_fabric(f"fabric.try_put.{_SENDS}.cp_mask?.b128", _SENT, valid=lambda f: not (f.cp_mask and _COUNTED in f))
+@_fabric(
     f"fabric.try_red.{_SENDS}.<operation>.<type>",
-    _sent_operands,
-    valid=is_reduction,
-    operation=_OPERATIONS,
+    _SENT,
+    valid=_is_reduction,
     type="b32 b64 u32 s32 u64 s64 f16 bf16 f32 f64",
 )
 def send(m: Machine, f: Form) -> None:
     """A counted write adds its size to a counter beside the data, so the receiver needs no flag from the sender."""
-    with each_issuer(m) as lane:
+    with each_issuer(m, "bulk") as lane:
         size = bulk.size_of(m, lane)
         endpoint, offset = _handle(m, f, lane, size)
-        if COUNTED in f:
+        if _COUNTED in f:
             counter = m.scalar("counter", lane)
             endpoint.require_holds("the counter", counter, U64.size, _COUNTER_ALIGN)
             is_apart = (counter + U64.size <= offset) | (offset + size.to(U64) <= counter)
             m.require(is_apart, "trap", "the counter at offset {} lies within the data", counter, lane=lane)
         with when(size != 0), endpoint.each_start() as start:
             bulk.put(m, f, _REMOTE, start + offset, size, lane)
-            if COUNTED in f:
+            if _COUNTED in f:
                 pointer = m.locate(_COUNTER, start + counter, U64.size, lane, align=U64.size, write=True)
                 m.atomic(_COUNTER, pointer, U64, lambda count: count + size.to(U64))
         _complete(m, lane, size // CHUNK)
-
-
-def _fetched_operands(f: Form) -> str:
-    return f"[to], [endpoint;offset:u64], size:u32, [bar]{', #members' * ('sync' in f)}{_policy(f)}"
 
 
 def _landing(m: Machine, size: Value, lane: Value) -> Value:
     return m.locate(SHARED, m.lane_address("to", lane), size, lane, align=CHUNK, write=True, what="the destination")
 
 
-@_define(f"fabric.try_get.async.{COMPLETE_TX}.{_HOW}.b128", _fetched_operands)
+@_fabric(f"fabric.try_get.async.{COMPLETE_TX}.{_HOW}.b128", _FETCHED)
 def fetch(m: Machine, f: Form) -> None:
-    with each_issuer(m) as lane:
+    with each_issuer(m, "bulk") as lane:
         size = bulk.size_of(m, lane)
         endpoint, offset = _handle(m, f, lane, size)
         with when(size != 0):
@@ -185,12 +171,11 @@ def fetch(m: Machine, f: Form) -> None:
         _complete(m, lane, size)
 
 
-@_define(
+@_fabric(
     f"fabric.try_pullred.async.multimem.{COMPLETE_TX}.{_HOW}.<operation>.<precision>?.<type>.sync",
-    _fetched_operands,
+    _FETCHED,
     needs=dict.fromkeys(["e4m3", "e5m2", "acc::f32"], BLACKWELL),
-    valid=is_reduction,
-    operation=_OPERATIONS,
+    valid=_is_reduction,
     precision="acc::f16 acc::f32",
     type="b32 b64 u32 s32 u64 s64 f16 bf16 f32 e4m3 e5m2",
 )
@@ -215,12 +200,12 @@ def fetch_reduced(m: Machine, f: Form) -> None:
         _complete(m, lane, size)
 
 
-@_define("fabric.submit.commit_group?.op_restrict::fetching?", "")
+@_fabric("fabric.submit.commit_group?.op_restrict::fetching?", "")
 def submit(m: Machine, f: Form) -> None:
     m.commit("bulk")
 
 
-@_define("fabric.wait.sync_restrict::reads", "")
+@_fabric("fabric.wait.sync_restrict::reads", "")
 def wait_for_reads(m: Machine, f: Form) -> None:
     m.drain("bulk", 0, reads_only=True)
 
@@ -242,20 +227,20 @@ def _is_valid(f: Form) -> bool:
     is_sized = 4 <= _size(f) <= CHUNK and not (f.vec and f.type in _WORDS.split() and f.type != "f32")
     if "async" in f and (f.order != "release" or f.vec or f.type not in _WORDS.split()):
         return False
-    return is_sized and (f.order in ("", "weak")) != bool(f.scope) and (not f.get("operation") or is_reduction(f))
+    return is_sized and (f.order in ("", "weak")) != bool(f.scope) and (not f.get("operation") or _is_reduction(f))
 
 
-def _details(orders: str, types: str) -> dict[str, Any]:
-    return {
-        "unit": Unit.MEMORY,
-        "since": "sm_90",
-        "needs": dict.fromkeys(_FP8_BITS, BLACKWELL) | {"async": "sm_100"},
-        "valid": _is_valid,
-        "order": orders,
-        "scope": SCOPES,
-        "vec": "v2 v4 v8",
-        "type": types,
-    }
+_multimem = partial(
+    instruction,
+    unit=Unit.MEMORY,
+    since="sm_90",
+    needs=dict.fromkeys(_FP8_BITS, BLACKWELL) | {"async": "sm_100"},
+    valid=_is_valid,
+    scope=SCOPES,
+    operation=_OPERATIONS,
+    vec="v2 v4 v8",
+    type=f"{_WORDS} {_HALVES} {' '.join(_FP8_BITS)}",
+)
 
 
 def _resolve(m: Machine, f: Form) -> tuple[Endpoint, Value]:
@@ -267,16 +252,12 @@ def _resolve(m: Machine, f: Form) -> tuple[Endpoint, Value]:
     return endpoint, offsets
 
 
-_ANY_TYPE = f"{_WORDS} {_HALVES} {' '.join(_FP8_BITS)}"
-
-
-@instruction(
+@_multimem(
     "multimem.ld_reduce.<order>?.<scope>?.global?.<operation>.<precision>?.<vec>?.<type>",
     lambda f: f"d={_container(f)}*vec~, [a]",
     polls=lambda f: "memory" if f.order not in ("", "weak") else "",
-    operation=_OPERATIONS,
     precision="acc::f32 acc::f16",
-    **_details("weak relaxed acquire", _ANY_TYPE),
+    order="weak relaxed acquire",
 )
 def load_reduced(m: Machine, f: Form) -> None:
     (endpoint, offsets), access = _resolve(m, f), Access.of("global", f.order, f.scope)
@@ -284,10 +265,10 @@ def load_reduced(m: Machine, f: Form) -> None:
     m.set_all("d", endpoint.reduced(f, lambda start: m.load(access, Address(offsets + start), *shape)))
 
 
-@instruction(
+@_multimem(
     "multimem.st.async?.<order>?.<scope>?.global?.<vec>?.<type>",
     lambda f: f"[a], b:{_container(f)}*vec~",
-    **_details("weak relaxed release", _ANY_TYPE),
+    order="weak relaxed release",
 )
 def store(m: Machine, f: Form) -> None:
     endpoint, offsets = _resolve(m, f)
@@ -295,11 +276,11 @@ def store(m: Machine, f: Form) -> None:
         m.store(Access.of("global", f.order, f.scope), Address(offsets + start), m.get_all("b"))
 
 
-@instruction(
+@_multimem(
     "multimem.red.async?.<order>?.<scope>?.global?.<operation>.<vec>?.<type>",
     "[a], b:type*vec",
-    operation=_OPERATIONS,
-    **_details("relaxed release", f"{_WORDS} {_HALVES}"),
+    order="relaxed release",
+    type=f"{_WORDS} {_HALVES}",
 )
 def reduce(m: Machine, f: Form) -> None:
     endpoint, offsets = _resolve(m, f)
@@ -308,23 +289,15 @@ def reduce(m: Machine, f: Form) -> None:
 
 
 _BULK = "async.bulk.<order>?.<scope>?.global.shared::cta.bulk_group"
-_BULK_DETAILS: dict[str, Any] = {"unit": Unit.TMA, "since": "sm_90", "valid": bulk.is_ordered_well, **bulk.ORDERS}
+_bulk = partial(
+    bulk.copy_instruction, operands="[to], [source], size:u32, chosen:u16 if cp_mask", valid=bulk.is_ordered_well
+)
 
 
-@instruction(
-    f"multimem.cp.{_BULK}.cp_mask?.b128?",
-    lambda f: "[to], [source], size:u32" + ", chosen:u16" * bool(f.cp_mask),
-    needs={"cp_mask": "sm_100"},
-    **_BULK_DETAILS,
-)
-@instruction(
-    f"multimem.cp.reduce.{_BULK}.<operation>.noftz?.<type>",
-    "[to], [source], size:u32",
-    **bulk.REDUCTIONS,
-    **_BULK_DETAILS,
-)
+@_bulk(f"multimem.cp.{_BULK}.cp_mask?.b128?", needs={"cp_mask": "sm_100"})
+@_bulk(f"multimem.cp.reduce.{_BULK}.<operation>.noftz?.<type>", **bulk.REDUCTIONS)
 def store_bulk(m: Machine, f: Form) -> None:
-    with each_issuer(m) as lane:
+    with each_issuer(m, "bulk") as lane:
         size, address = bulk.size_of(m, lane), m.lane_address("to", lane)
         endpoint, base = Endpoint.at(m, address, lane)
         endpoint.require_holds("the copy", address - base, size.to(U64), CHUNK)

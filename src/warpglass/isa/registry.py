@@ -20,6 +20,13 @@ from warpglass.isa.signature import Parameter, Role, parse_signature
 
 Emit: TypeAlias = Callable[[Machine, "Form"], None]
 Body = TypeVar("Body", bound=Callable[..., Any])
+T = TypeVar("T")
+ByForm: TypeAlias = T | Callable[["Form"], T]
+
+RUBIN = "sm_107f"
+DATACENTER_BLACKWELL = "sm_100f sm_110f"
+BLACKWELL = f"{DATACENTER_BLACKWELL} sm_120f"
+
 _TYPE = re.compile(r"((b|s|u|f|bf|tf)\d+|u?e\dm\d)(x\d)?")
 
 
@@ -48,29 +55,24 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Definition:
-    syntax: str
+    mnemonic: str
     slots: tuple[Slot, ...]
-    operands: str | Callable[[Form], str]
+    operands: ByForm[str]
     emit: Emit
-    unit: Unit | Callable[[Form], Unit]
-    since: str | Callable[[Form], str]
+    unit: ByForm[Unit]
+    since: ByForm[str]
     needs: Mapping[str, str]
     valid: Callable[[Form], object] | None
-    polls: str | Callable[[Form], str]
+    polls: ByForm[str]
     family: str
     ordinal: int  # among the family's definitions
-
-    @property
-    def mnemonic(self) -> str:
-        return self.syntax.partition(".")[0]
 
 
 class Form:
     """An opcode matched to its definition. Each slot is an attribute: its modifier, or "" when it was left out."""
 
     def __init__(self, definition: Definition, opcode: str, modifiers: Mapping[str, str]) -> None:
-        self.definition = definition
-        self.opcode = opcode
+        self.definition, self.mnemonic, self.opcode = definition, definition.mnemonic, opcode
         self._modifiers = modifiers
 
     def __getattr__(self, slot: str) -> str:
@@ -90,24 +92,23 @@ class Form:
         """For an instruction whose meaning is that of another form."""
         return Form(self.definition, self.opcode, {**self._modifiers, **modifiers})
 
+    def _own(self, value: ByForm[T]) -> T:
+        return value(self) if callable(value) else value
+
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
-        operands = self.definition.operands
-        return parse_signature(operands(self) if callable(operands) else operands, self._modifiers)
+        return parse_signature(self._own(self.definition.operands), self._modifiers)
 
     @cached_property
     def unit(self) -> Unit:
-        unit = self.definition.unit
-        return unit(self) if callable(unit) else unit
+        return self._own(self.definition.unit)
 
     @cached_property
     def polls(self) -> str:
-        polls = self.definition.polls
-        return polls(self) if callable(polls) else polls
+        return self._own(self.definition.polls)
 
     def requirements(self) -> list[str]:
-        since, needs = self.definition.since, self.definition.needs
-        found = [since(self) if callable(since) else since, *(needs.get(m, "") for m in self._modifiers.values())]
+        found = [self._own(self.definition.since), *map(self.definition.needs.get, self._modifiers.values())]
         return [requirement for requirement in found if requirement]
 
 
@@ -131,40 +132,41 @@ def _slots(syntax: str, choices: Mapping[str, str]) -> tuple[Slot, ...]:
 
 def instruction(
     syntax: str,
-    operands: str | Callable[[Form], str],
-    unit: Unit | Callable[[Form], Unit],
+    operands: ByForm[str],
+    unit: ByForm[Unit],
     *,
-    since: str | Callable[[Form], str] = "",
+    since: ByForm[str] = "",
     needs: Mapping[str, str] | None = None,
     valid: Callable[[Form], object] | None = None,
-    polls: str | Callable[[Form], str] = "",
+    polls: ByForm[str] = "",
     emit: Callable[[Any], Emit] | None = None,
     **choices: str,
 ) -> Callable[[Body], Body]:
     """Define an instruction by a function of a Machine and a Form. Stack it to give one meaning several syntaxes.
 
-    In `syntax`, as in `"add.<rnd>?.sat?.<type>"`, `<slot>` is one of the words of the keyword of that name and `?`
-    marks what may be left out. Like ptxas, we take modifiers in any order; slots that share words fill left to right.
-    `operands` follows `signature`. `since` is the targets that have the instruction, as `Target.has` reads them, and
-    `needs` those that have a modifier. `valid` rules out combinations. `polls` is what a loop can wait for through
-    this instruction, "memory" or "mbarrier", so that it yields. `emit` adapts a function of another kind.
+    In `syntax`, as in `"add|sub.<rnd>?.sat?.<type>"`, `|` lists mnemonics, `<slot>` is one of the words of the keyword
+    of that name and `?` marks what may be left out. Like ptxas, we take modifiers in any order; slots that share words
+    fill left to right. `operands` follows `signature`. `since` is the targets that have the instruction, as
+    `Target.has` reads them, and `needs` those that have a modifier. `valid` rules out combinations. `polls` is what a
+    loop can wait for through this instruction, "memory" or "mbarrier", so that it yields. `emit` adapts a function of
+    another kind.
     """
 
     def define(body: Body) -> Body:
         family = body.__module__.removeprefix(f"{__package__}.")
-        meaning = emit(body) if emit else body
-        ordinal = _family_sizes[family] = _family_sizes[family] + 1
-        slots = _slots(syntax, choices)
-        definition = Definition(
-            syntax, slots, operands, meaning, unit, since, needs or {}, valid, polls, family, ordinal
-        )
-        _definitions[definition.mnemonic].append(definition)
+        meaning, slots = emit(body) if emit else body, _slots(syntax, choices)
+        for name in syntax.partition(".")[0].split("|"):
+            ordinal = _family_sizes[family] = _family_sizes[family] + 1
+            new = Definition(name, slots, operands, meaning, unit, since, needs or {}, valid, polls, family, ordinal)
+            _definitions[name].append(new)
         return body
 
     return define
 
 
-def _emit_lanewise(body: Callable[..., Value]) -> Emit:
+def from_sources(body: Callable[..., Value]) -> Emit:
+    """Adapts a function from the Form and the sources' values to the first operand's value."""
+
     def emit(m: Machine, f: Form) -> None:
         sources = [m.get(p.name) for p in f.parameters if p.role is Role.READ and m.has(p.name)]
         m.set(f.parameters[0].name, body(f, *sources))
@@ -172,11 +174,9 @@ def _emit_lanewise(body: Callable[..., Value]) -> Emit:
     return emit
 
 
-def lanewise(
-    syntax: str, operands: str | Callable[[Form], str], unit: Unit | Callable[[Form], Unit], **details: Any
-) -> Callable[[Body], Body]:
-    """Like `instruction`, for a function from the Form and the sources' values to the first operand's value."""
-    return instruction(syntax, operands, unit, emit=_emit_lanewise, **details)
+def lanewise(syntax: str, operands: ByForm[str], unit: ByForm[Unit], **details: Any) -> Callable[[Body], Body]:
+    """An instruction that computes one result `from_sources`."""
+    return instruction(syntax, operands, unit, emit=from_sources, **details)
 
 
 def refuse(opcodes: str, reason: str, since: str = "") -> None:
@@ -217,13 +217,11 @@ def _assign(slots: Sequence[Slot], modifiers: Sequence[str]) -> dict[str, str] |
 def _lacking(opcode: str, requirement: str, target: Target) -> LoadError:
     names = requirement.split()
     wanted = " or ".join(names) + (" or later" if names[-1][-1].isdigit() else "")
-    suffixed = f"sm_{target.capability}a"
-    mend = (
-        f"use {suffixed}" if Target.parse(suffixed if target.capability >= 90 else str(target)).has(requirement) else ""
-    )
+    suffixed = Target(target.capability, "a")
+    mend = f"use {suffixed}" if target.capability >= 90 and suffixed.has(requirement) else "build for a GPU that has it"
     if target.capability >= 120 and opcode.startswith(("wgmma", "tcgen05")):
         mend = "this Blackwell is no B200: it has neither Tensor Memory nor warpgroup products, so use mma.sync"
-    return LoadError(f"{opcode} needs {wanted}, but the target is {target}; {mend or 'build for a GPU that has it'}")
+    return LoadError(f"{opcode} needs {wanted}, but the target is {target}; {mend}")
 
 
 def _unsupported(opcode: str, target: Target) -> LoadError:

@@ -6,6 +6,7 @@
     #n               an integer constant, known at build time
     @target          a label; `@targets*` is a list of them
     x|y              two destinations
+    x if name        an operand that only the forms with this modifier have, or those that fill this slot
 
 Marks after an operand:
 
@@ -20,13 +21,14 @@ Marks after an operand:
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
 
 from warpglass.codegen.types import F32, F64, Type
 from warpglass.ptx.syntax import TYPE_BITS
 
+_CONDITIONAL = re.compile(r"(.+) if ([\w:]+)")
 _VALUE = re.compile(r"(\w+)([=:+])(\w+)(?:\*(\w+))?([?~^&.%]*)")
 
 
@@ -65,13 +67,20 @@ def value_type(name: str) -> Type:
 
 
 def parse_signature(text: str, slots: Mapping[str, str]) -> tuple[Parameter, ...]:
-    return tuple(_parameter(part.strip(), slots) for part in text.split(",") if part.strip())
+    return tuple(_parameters(text.split(","), slots))
+
+
+def _parameters(parts: list[str], slots: Mapping[str, str]) -> Iterator[Parameter]:
+    for part in filter(None, map(str.strip, parts)):
+        match = _CONDITIONAL.fullmatch(part)
+        if match is None or slots.get(match[2]) or match[2] in slots.values():
+            yield _parameter(match[1] if match else part, slots)
 
 
 def _parameter(text: str, slots: Mapping[str, str]) -> Parameter:
     if text.startswith("["):
         name, *inner = text.strip("[]").split(";")
-        return Parameter(name, Role.ADDRESS, inner=tuple(_parameter(part.strip(), slots) for part in inner))
+        return Parameter(name, Role.ADDRESS, inner=tuple(_parameters(inner, slots)))
     if text[0] in "#@":
         name = text[1:].rstrip("?*")
         return Parameter(name, Role(text[0]), marks=text[1 + len(name) :])

@@ -52,7 +52,7 @@ class _Shape:
     def __init__(self, f: Form) -> None:
         self.element_bits, self.index_bits, self.groups = (int(text[1:]) for text in (f.element, f.index, f.num))
         self.kept, self.dense = map(int, f.factor.removeprefix("sp::").split(":"))
-        if f.definition.mnemonic == "spcompress":  # its .num counts registers of kept elements
+        if f.mnemonic == "spcompress":  # its .num counts registers of kept elements
             self.groups *= 32 // (self.kept * self.element_bits)
         self._fields = {
             "data": (self.element_bits, self.groups * self.dense),

@@ -9,15 +9,15 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 from warpglass.codegen.ops import absolute, clamp, maximum, minimum, select
 from warpglass.codegen.types import S32, S64, U32
 from warpglass.codegen.value import Value
 from warpglass.errors import LoadError
-from warpglass.isa.integer import WORDS, field
+from warpglass.isa.integer import WORDS, field, limits
 from warpglass.isa.machine import Machine
-from warpglass.isa.registry import Body, Form, Unit, instruction
+from warpglass.isa.registry import Form, Unit, instruction
 
 _PART_BITS = {"b": 8, "h": 16}
 _PART = "b[0-3]|h[01]"
@@ -32,26 +32,21 @@ _OPERATIONS: dict[str, Callable[[Value, Value], Value]] = {
     "shl": operator.lshift,
     "shr": operator.rshift,
 }
-
-
-def _video(syntax: str, operands: str | Callable[[Form], str], **details: Any) -> Callable[[Body], Body]:
-    choices: dict[str, Any] = {"dtype": WORDS, "atype": WORDS, "btype": WORDS, "comparison": _COMPARISONS} | details
-    return instruction(syntax, operands, Unit.INTEGER, **choices)
+_video = partial(instruction, unit=Unit.INTEGER, dtype=WORDS, atype=WORDS, btype=WORDS, comparison=_COMPARISONS)
 
 
 def _selector(m: Machine, f: Form, name: str, pattern: str) -> str:
     prefix, selector = m.decoration(name)
-    if prefix and (prefix != "-" or f.definition.mnemonic != "vmad" or "po" in f):
+    if prefix and (prefix != "-" or f.mnemonic != "vmad" or "po" in f):
         raise LoadError(f"{f.opcode} takes no {prefix!r} before operand {name}; remove it")
     if selector and not re.fullmatch(pattern, selector):
-        raise LoadError(
-            f"{f.opcode} has no selector .{selector} for operand {name}; see the PTX manual for those it has"
-        )
+        cause = f"{f.opcode} has no selector .{selector} for operand {name}"
+        raise LoadError(f"{cause}; see the PTX manual for those it has")
     return selector
 
 
 def _operation_name(f: Form) -> str:
-    return f.definition.mnemonic.strip("v24")
+    return f.mnemonic.strip("v24")
 
 
 def _primary(f: Form, a: Value, b: Value) -> Value:
@@ -59,10 +54,6 @@ def _primary(f: Form, a: Value, b: Value) -> Value:
         holds: Value = getattr(operator, f.comparison)(a, b)
         return holds.to(a.type)
     return _OPERATIONS[_operation_name(f)](a, b)
-
-
-def _range(bits: int, signed: bool) -> tuple[int, int]:
-    return (-(1 << bits - 1), (1 << bits - 1) - 1) if signed else (0, (1 << bits) - 1)
 
 
 def _merged(word: Value, part: Value, index: int, bits: int) -> Value:
@@ -79,10 +70,10 @@ def _source(m: Machine, f: Form, name: str) -> Value:
 def _saturated(f: Form, value: Value, bits: int) -> Value:
     signed = f.dtype == "s32"
     if f.get("mode"):  # a shift keeps 34 bits, and is clamped to a word even when a part of it is merged
-        return clamp(value << 30 >> 30, *_range(32, signed))
+        return clamp(value << 30 >> 30, *limits(32, signed))
     if bits < 32:  # a negative value becomes the largest
-        return minimum(value.unsigned, _range(bits, signed)[1])
-    return clamp(value, *_range(32, signed)) if signed else maximum(value, 0)  # an unsigned one may still wrap
+        return minimum(value.unsigned, limits(bits, signed)[1])
+    return clamp(value, *limits(32, signed)) if signed else maximum(value, 0)  # an unsigned one may still wrap
 
 
 def _secondary(f: Form, value: Value, c: Value) -> Value:
@@ -96,6 +87,12 @@ def _scalar_operands(f: Form) -> str:
     return f"d=b32., a:atype., b:btype.{third}"
 
 
+_scalar = partial(_video, operands=_scalar_operands, op2="add min max")
+
+
+@_scalar("vadd|vsub|vabsdiff|vmin|vmax.<dtype>.<atype>.<btype>.sat?.<op2>?")
+@_scalar("vshl|vshr.<dtype>.<atype>.<btype>.sat?.<mode>.<op2>?", btype="u32", mode="clamp wrap")
+@_scalar("vset.<atype>.<btype>.<comparison>.<op2>?")
 def scalar(m: Machine, f: Form) -> None:
     a, b, part = _source(m, f, "a"), _source(m, f, "b"), _selector(m, f, "d", "" if f.op2 else _PART)
     if not f.op2 and bool(part) != m.has("c"):
@@ -107,15 +104,6 @@ def scalar(m: Machine, f: Form) -> None:
         value = _saturated(f, value, bits)
     word = (_secondary(f, value, m.get("c")) if f.op2 else value).to(U32)
     m.set("d", _merged(m.get("c"), word, int(part[1]), bits) if part else word)
-
-
-_SECONDARY = "add min max"
-for _name in ("add", "sub", "absdiff", "min", "max"):
-    _video(f"v{_name}.<dtype>.<atype>.<btype>.sat?.<op2>?", _scalar_operands, op2=_SECONDARY)(scalar)
-for _name in ("shl", "shr"):
-    _syntax = f"v{_name}.<dtype>.<atype>.<btype>.sat?.<mode>.<op2>?"
-    _video(_syntax, _scalar_operands, btype="u32", mode="clamp wrap", op2=_SECONDARY)(scalar)
-_video("vset.<atype>.<btype>.<comparison>.<op2>?", _scalar_operands, op2=_SECONDARY)(scalar)
 
 
 @_video("vmad.<dtype>.<atype>.<btype>.po?.sat?.<scale>?", "d=b32, a:atype., b:btype., c:s32.", scale="shr7 shr15")
@@ -131,7 +119,7 @@ def vmad(m: Machine, f: Form) -> None:
     signed = "s32" in (f.atype, f.btype) or minus_product or minus_c
     if f.scale:
         total = ((total if signed else total.unsigned) >> int(f.scale.removeprefix("shr"))).signed
-    m.set("d", (clamp(total, *_range(32, signed)) if f.sat else total).to(U32))
+    m.set("d", (clamp(total, *limits(32, signed)) if f.sat else total).to(U32))
 
 
 def _elements(m: Machine, f: Form, name: str, count: int) -> list[Value]:
@@ -143,20 +131,19 @@ def _elements(m: Machine, f: Form, name: str, count: int) -> list[Value]:
     return [field(words[index // count], index % count, 32 // count, signed) for index in indices]
 
 
+_simd = partial(_video, operands="d=b32., a:b32., b:b32., c:b32", since="sm_30", op2="sat add")
+
+
+@_simd("vadd2|vsub2|vavrg2|vabsdiff2|vmin2|vmax2.<dtype>.<atype>.<btype>.<op2>?")
+@_simd("vadd4|vsub4|vavrg4|vabsdiff4|vmin4|vmax4.<dtype>.<atype>.<btype>.<op2>?")
+@_simd("vset2|vset4.<atype>.<btype>.<comparison>.add?")
 def simd(m: Machine, f: Form) -> None:
-    count = int(f.definition.mnemonic[-1])
+    count = int(f.mnemonic[-1])
     mask = _selector(m, f, "d", "h1?0?" if count == 2 else "b3?2?1?0?")
     a, b, result = _elements(m, f, "a", count), _elements(m, f, "b", count), m.get("c")
     for index in [int(digit) for digit in mask[1:]] or range(count):
         value = _primary(f, a[index], b[index])
         if "sat" in f:
-            value = clamp(value, *_range(32 // count, f.dtype == "s32"))
+            value = clamp(value, *limits(32 // count, f.dtype == "s32"))
         result = result + value if "add" in f else _merged(result, value, index, 32 // count)
     m.set("d", result)
-
-
-_SIMD_OPERANDS = "d=b32., a:b32., b:b32., c:b32"
-for _count in (2, 4):
-    for _name in ("add", "sub", "avrg", "absdiff", "min", "max"):
-        _video(f"v{_name}{_count}.<dtype>.<atype>.<btype>.<op2>?", _SIMD_OPERANDS, since="sm_30", op2="sat add")(simd)
-    _video(f"vset{_count}.<atype>.<btype>.<comparison>.add?", _SIMD_OPERANDS, since="sm_30")(simd)

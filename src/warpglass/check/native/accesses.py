@@ -27,7 +27,7 @@ from warpglass.codegen.value import Value, as_value, constant
 from warpglass.engine.native.access import narrowed
 from warpglass.engine.native.handler import Handler
 from warpglass.isa.machine import Access, Address, Queue
-from warpglass.isa.tma.transfer import barrier_of
+from warpglass.isa.tma.bulk import barrier_of
 
 _SCOPES = {"cta": Scope.BLOCK, "cluster": Scope.CLUSTER, "gpu": Scope.GPU, "sys": Scope.GPU}
 _SPACES = {"global": "global", "shared": "shared", "shared::cluster": "shared", "local": "local"}

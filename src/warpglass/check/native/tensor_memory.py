@@ -51,7 +51,7 @@ from warpglass.codegen.record import Record
 from warpglass.codegen.types import BOOL, PTR, U32, U64
 from warpglass.codegen.value import Value, constant
 from warpglass.isa.machine import ALL_LANES, TENSOR_COLUMNS, TENSOR_UNIT_COLUMNS
-from warpglass.isa.tcgen05.store import ALL_BANDS, units
+from warpglass.isa.tcgen05.tensor_memory import ALL_BANDS, units
 
 _USE_MASK = 7
 _PART = U64.times(4)

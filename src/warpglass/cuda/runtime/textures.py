@@ -19,7 +19,7 @@ from warpglass.cuda.runtime.devices import attributes_of
 from warpglass.cuda.runtime.state import Runtime
 from warpglass.cuda.runtime.structures import ChannelFormat, Resource, Sampling, Triple
 from warpglass.engine.memory import Allocation, aligned_zeros
-from warpglass.isa.textures.header import CUBE_FACES, SURFACE, TEXTURE, Addressing, Channel, Header
+from warpglass.isa.textures import CUBE_FACES, SURFACE, TEXTURE, Addressing, Channel, Header
 from warpglass.runtime import pointers
 from warpglass.runtime.memory import PITCH_ALIGN, Kind
 from warpglass.runtime.status import Status, require

@@ -74,11 +74,11 @@ class Assembler:
     exact: bool
     registers: Mapping[Register, int]
     param_bytes: int
-    polling: set[Loop]
-    jumps_to_joins: bool = False  # always, so that the jumps alone tell which code has run
-    omitted: Container[object] = ()
+    polling: Container[Loop]
 
-    def assemble(self, bodies: Sequence[Body]) -> Assembly:
+    def assemble(self, bodies: Sequence[Body], machine: type[Handler]) -> Assembly:
+        self._omitted = machine.omitted(bodies)
+        self._jumps_to_joins = machine.jumps_to_joins  # always, so that the jumps alone tell which code has run
         self._result = Assembly()
         self._labels = {label: block for body in bodies for label, block in body.labels.items()}
         self._headers = {loop.blocks[0]: loop for body in bodies for loop in body.loops}
@@ -93,11 +93,11 @@ class Assembler:
 
     def _assemble_body(self, body: Body) -> None:
         # Only a jump looks for lanes to merge with, so a block that a jump leads to is always entered by one.
-        jumped_to = set(self._headers) if self.jumps_to_joins else set()
+        jumped_to = set(self._headers) if self._jumps_to_joins else set()
         for block, following in zip(body.blocks, [*body.blocks[1:], None], strict=True):
             self._result.starts[block] = 4 * len(self._result.words)
             for op in block.ops:
-                if op in self.omitted:
+                if op in self._omitted:
                     self._result.omitted.setdefault(4 * len(self._result.words), []).append(op)
                 else:
                     self._emit(op)
@@ -107,7 +107,7 @@ class Assembler:
                 jumped_to.update((block.taken, block.next))
             elif block.next and (
                 block.next is not following
-                or (block.next in jumped_to and (self.jumps_to_joins or not _only_exits(block.next)))
+                or (block.next in jumped_to and (self._jumps_to_joins or not _only_exits(block.next)))
             ):
                 self._emit(self._plain_jump(block), block.next)
                 jumped_to.add(block.next)
@@ -139,10 +139,10 @@ class Assembler:
                 fields += [(name, Kind.NUMBER, 0, "", "")] * 2
                 self._tables.setdefault(item, []).append(len(words))
                 words += (0, len(item.labels))
+            elif type(item) is Known:
+                fields.append((name, Kind.KNOWN, item.value, "", ""))
             else:
-                fields.append(
-                    (name, Kind.KNOWN, item.value, "", "") if type(item) is Known else (name, Kind.SINK, 0, "", "")
-                )
+                fields.append((name, Kind.SINK, 0, "", ""))
         if op.guard:
             fields.append((GUARD, Kind.REGISTER, 1, "!" * op.instruction.guard_negated, ""))
             words.append(self.registers[op.guard])

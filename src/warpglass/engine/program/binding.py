@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import heapq
 import re
-import struct
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from warpglass.engine.native.state import BLOCK_SPECIALS, LANE_SPECIALS, LAUNCH_SPECIALS, UNIFORMS_AT, Block
+from warpglass.engine.program.calls import STACK_POINTER
 from warpglass.engine.program.image import Image
 from warpglass.engine.program.ops import Item, Known, Offset, Op, Targets, Uniform, load_error
 from warpglass.engine.program.places import RESERVED_SHARED_BYTES, Frame, Places
@@ -18,26 +20,9 @@ from warpglass.hardware.targets import Target
 from warpglass.isa.control import TIMERS
 from warpglass.isa.registry import decode
 from warpglass.isa.signature import Parameter, Role
-from warpglass.ptx.syntax import (
-    TYPE_BITS,
-    Address,
-    Displaced,
-    Function,
-    Group,
-    Instruction,
-    Integer,
-    Label,
-    Modified,
-    Operand,
-    Pair,
-    Real,
-    Register,
-    Sink,
-    Special,
-    Symbol,
-    Variable,
-    Vector,
-)
+from warpglass.ptx import syntax
+from warpglass.ptx.constants import as_float
+from warpglass.ptx.syntax import TYPE_BITS, Instruction, Integer, Label, Operand, Register, Variable
 
 LANE_REGISTERS = {name: Register(name, "u32") for name in LANE_SPECIALS}
 
@@ -47,6 +32,9 @@ _CLUSTER_SPECIAL = re.compile(r"%(n?clusterid|cluster_|is_explicit_cluster|aggr_
 _PARAM_SPACE = re.compile(r"\.param(::\w+)?(?=\.|$)")
 _SET_OF_F32 = re.compile(r"^(set\.[\w.]+)\.f32(\.[bsuf](?:16|32|64))$(?<!f16)")
 _NAMED_SPACE = re.compile(r"\.(global|shared|local|const|param)\b")
+
+_FIXED_REGISTERS = frozenset(LANE_REGISTERS.values())
+_COPIES = ("cvta.to.global.u64", "cvta.global.u64")
 
 
 class _Mismatch(LoadError):
@@ -96,7 +84,7 @@ class Binder:
     def _opcode_in_frame(self, instruction: Instruction) -> str:
         """The parameters of a call live in local memory; only a kernel's own are in the parameter space."""
         opcode = instruction.opcode
-        base = next((operand.base for operand in instruction.operands if isinstance(operand, Address)), None)
+        base = next((operand.base for operand in instruction.operands if isinstance(operand, syntax.Address)), None)
         if not opcode.startswith(("ld.", "st.")):
             return opcode
         if isinstance(base, Variable):
@@ -124,10 +112,10 @@ class Binder:
             _add(op, parameter, self._label(parameter, operand))
         elif parameter.inner:
             (second,) = parameter.inner
-            if not isinstance(operand, Pair) and not second.is_optional:
+            if not isinstance(operand, syntax.Pair) and not second.is_optional:
                 raise _Mismatch(f"the destination must be written as {parameter.name}|{second.name}")
-            self._values(op, parameter, operand.first if isinstance(operand, Pair) else operand)
-            if isinstance(operand, Pair):
+            self._values(op, parameter, operand.first if isinstance(operand, syntax.Pair) else operand)
+            if isinstance(operand, syntax.Pair):
                 self._values(op, second, operand.second)
         else:
             self._values(op, parameter, operand)
@@ -135,15 +123,15 @@ class Binder:
     def _label(self, parameter: Parameter, operand: Operand) -> Label | Targets:
         if "*" not in parameter.marks and isinstance(operand, Label):
             return operand
-        if "*" in parameter.marks and isinstance(operand, Group):
+        if "*" in parameter.marks and isinstance(operand, syntax.Group):
             if id(operand) not in self._tables:
                 self._tables[id(operand)] = Targets([i if isinstance(i, Label) else None for i in operand.items])
             return self._tables[id(operand)]
         raise _Mismatch(f"operand {parameter.name} must be a {'list of labels' if parameter.marks else 'label'}")
 
     def _values(self, op: Op, parameter: Parameter, operand: Operand) -> None:
-        operands = operand.items if type(operand) is Vector else (operand,)
-        if len(operands) != parameter.count and not (type(operand) is Sink and parameter.role is Role.WRITE):
+        operands = operand.items if type(operand) is syntax.Vector else (operand,)
+        if len(operands) != parameter.count and not (type(operand) is syntax.Sink and parameter.role is Role.WRITE):
             raise _Mismatch(f"operand {parameter.name} must hold {parameter.count} values, not {len(operands)}")
         bits = TYPE_BITS[parameter.type]
         for one in operands * (parameter.count // len(operands)):
@@ -162,23 +150,23 @@ class Binder:
             if held != bits and not ("~" in parameter.marks and held > bits > 1):
                 raise _Mismatch(f"{operand.name} is .{operand.type}, but operand {parameter.name} is .{parameter.type}")
             return operand
-        if isinstance(operand, Modified):
+        if isinstance(operand, syntax.Modified):
             is_negation = (operand.prefix, operand.selector, bits, parameter.role) == ("!", "", 1, Role.READ)
             if not is_negation and ("." not in parameter.marks or operand.prefix == "!"):
                 raise _Mismatch(f"operand {parameter.name} takes no prefix or selector")
             op.decorations = (op.decorations or {}) | {len(op.items): (operand.prefix, operand.selector)}
             return self._value(op, parameter, operand.register)
-        if isinstance(operand, Sink) and parameter.role is Role.WRITE:
+        if isinstance(operand, syntax.Sink) and parameter.role is Role.WRITE:
             return None
         if parameter.is_written or bits > 64 or "%" in parameter.marks:
             raise _Mismatch(f"operand {parameter.name} must be a register")
-        if isinstance(operand, Integer | Real):
+        if isinstance(operand, Integer | syntax.Real):
             return Uniform("constant", _constant_bits(operand, parameter), bits)
-        if isinstance(operand, Special):
+        if isinstance(operand, syntax.Special):
             return self._special(op, operand.name, bits)
-        if isinstance(operand, Symbol) and bits >= 16:
+        if isinstance(operand, syntax.Symbol) and bits >= 16:
             return self._symbol_value(op, operand, bits)
-        if isinstance(operand, Displaced) and bits >= 16:
+        if isinstance(operand, syntax.Displaced) and bits >= 16:
             return self._computed(op, f"add.u{bits}", f"u{bits}", operand.register, Integer(operand.offset))
         raise _Mismatch(f"operand {parameter.name} must be a .{parameter.type} register or constant")
 
@@ -201,7 +189,7 @@ class Binder:
             raise _Mismatch(f"{name} has only {TYPE_BITS[register.type]} bits")
         return register
 
-    def _location(self, target: Variable | Function) -> tuple[Register | Uniform, int]:
+    def _location(self, target: Variable | syntax.Function) -> tuple[Register | Uniform, int]:
         """A base and an offset, in the target's own state space."""
         if isinstance(target, Variable):
             if target in self._frame.offsets:
@@ -215,9 +203,9 @@ class Binder:
     def _space_of(self, variable: Variable) -> str:
         return "local" if variable in self._frame.offsets else variable.space
 
-    def _symbol_value(self, op: Op, symbol: Symbol, bits: int) -> Register | Uniform:
+    def _symbol_value(self, op: Op, symbol: syntax.Symbol, bits: int) -> Register | Uniform:
         if symbol.generic and isinstance(symbol.target, Variable):
-            plain = Symbol(symbol.target, symbol.offset)
+            plain = syntax.Symbol(symbol.target, symbol.offset)
             return self._computed(op, f"cvta.{self._space_of(symbol.target)}.u{bits}", f"u{bits}", plain)
         base, offset = self._location(symbol.target)
         if isinstance(base, Uniform):
@@ -226,7 +214,7 @@ class Binder:
         return address if bits == 32 else self._computed(op, f"cvt.u{bits}.u32", f"u{bits}", address)
 
     def _address(self, op: Op, parameter: Parameter, operand: Operand) -> None:
-        if not isinstance(operand, Address):
+        if not isinstance(operand, syntax.Address):
             raise _Mismatch(f"operand {parameter.name} must be an address in brackets")
         base: Register | Uniform
         offset = operand.offset
@@ -240,7 +228,7 @@ class Binder:
             base, start = self._location(operand.base)
             offset += start
         else:
-            base = self._symbol_value(op, Symbol(operand.base, generic=True), 64)
+            base = self._symbol_value(op, syntax.Symbol(operand.base, generic=True), 64)
         if not -(1 << 31) <= offset < 1 << 32:
             raise LoadError(f"the offset {offset} does not fit 32 bits; add it to the register first")
         _add(op, parameter, base)
@@ -252,9 +240,8 @@ class Binder:
         """Otherwise the instruction takes a generic address."""
         space, named = self._space_of(variable), _NAMED_SPACE.findall(op.form.opcode)
         if named and space not in named and op.mnemonic in ("ld", "st", "atom", "red"):
-            raise LoadError(
-                f"{variable.name} is a .{variable.space} variable, but {op.form.opcode} is for another space"
-            )
+            problem = f"{op.form.opcode} is for another space"
+            raise LoadError(f"{variable.name} is a .{variable.space} variable, but {problem}")
         return space in named or space == "global"
 
 
@@ -275,11 +262,6 @@ def _as_assembled(guarded: Instruction) -> list[Instruction]:
     ]
 
 
-def parameter_uniform(offset: int, bits: int) -> Uniform:
-    """Each block holds a copy of the kernel's parameters, first among its uniforms."""
-    return Uniform("block", UNIFORMS_AT + offset, bits)
-
-
 def _add(op: Op, parameter: Parameter, item: Item) -> None:
     op.items.append(item)
     op.parameters.append(parameter)
@@ -296,7 +278,7 @@ def _matched(parameters: Sequence[Parameter], operands: Sequence[Operand]) -> zi
     return zip(parameters, operands, strict=True)
 
 
-def _constant_bits(operand: Integer | Real, parameter: Parameter) -> int:
+def _constant_bits(operand: Integer | syntax.Real, parameter: Parameter) -> int:
     type, bits = parameter.type, TYPE_BITS[parameter.type]
     if isinstance(operand, Integer):
         if type in ("f32", "f64"):
@@ -306,6 +288,63 @@ def _constant_bits(operand: Integer | Real, parameter: Parameter) -> int:
         return operand.bits
     if type not in ("f32", "f64"):
         raise _Mismatch(f"operand {parameter.name} is .{type}, which takes no {operand.width}-bit floating constant")
-    (number,) = struct.unpack("f" if operand.width == 32 else "d", operand.bits.to_bytes(operand.width // 8, "little"))
     with np.errstate(all="ignore"):
-        return int.from_bytes(np.array(number, f"f{bits // 8}").tobytes(), "little")
+        return int.from_bytes(np.array(as_float(operand), f"f{bits // 8}").tobytes(), "little")
+
+
+def _unskipped(body: Sequence[Op | Label]) -> Iterator[Op]:
+    """The ops, but for those that a jump passes on its way to a use of their first operand, which a check reports."""
+    labels = {label: at for at, label in enumerate(body) if type(label) is Label}
+    last_uses = {r: at for at, op in enumerate(body) if type(op) is Op for r in op.items if type(r) is Register}
+    landings = [len(body)]
+    for at, op in enumerate(body):
+        while landings[0] <= at:
+            heapq.heappop(landings)
+        if type(op) is Op and op.items:
+            if type(first := op.items[0]) is Register and last_uses[first] < landings[0]:
+                yield op
+            elif type(first) is Label and first in labels:
+                heapq.heappush(landings, labels[first])
+
+
+def without_aliases(body: Sequence[Op | Label], param_bytes: int) -> tuple[list[Op | Label], list[Op]]:
+    """Drops the ops that only name a constant, a parameter or a special register, and gives those too.
+
+    A register that is written once, with such a value, holds it wherever it is read.
+    """
+    ops = [op for op in body if type(op) is Op]
+    writers = Counter(register for op in ops for register in op.writes())
+    in_place = {item for op in ops for item, p in zip(op.items, op.parameters, strict=True) if "&" in p.marks}
+    guards = {op.guard for op in ops}
+    aliases: dict[Item, Register | Uniform] = {}
+    dropped: dict[Op, None] = {}
+    for op in _unskipped(body):
+        register = op.items[0] if 2 <= len(op.items) <= 3 else None
+        if type(register) is Register and writers[register] == 1 and not op.guard and not op.decorations:
+            value = _fixed_value(op, TYPE_BITS[register.type], aliases, param_bytes)
+            if value and register not in in_place and register not in guards and register is not STACK_POINTER:
+                aliases[register] = value
+                dropped[op] = None
+    for op in ops:
+        items = [aliases.get(item, item) if type(item) is Register else item for item in op.items]
+        if items != op.items and op not in dropped:
+            op.items, op.named = items, op.items
+    return [op for op in body if op not in dropped], list(dropped)
+
+
+def _fixed_value(
+    op: Op, bits: int, aliases: dict[Item, Register | Uniform], param_bytes: int
+) -> Register | Uniform | None:
+    source = aliases.get(op.items[1], op.items[1])
+    if bits != TYPE_BITS[op.parameters[0].type] or bits > 64:
+        return None
+    if len(op.items) == 2 and (op.mnemonic == "mov" or op.form.opcode in _COPIES):
+        if type(source) is Uniform:
+            return source
+        return source if type(source) is Register and source in _FIXED_REGISTERS and bits == 32 else None
+    offset = op.items[-1]
+    if op.mnemonic == "ld" and op.form.space.startswith("param") and type(offset) is Offset:
+        place = source.value + offset.value if type(source) is Uniform and source.kind == "constant" else -1
+        if 0 <= place <= param_bytes - bits // 8 and place % (bits // 8) == 0:
+            return Uniform("block", UNIFORMS_AT + place, bits)  # each block has a copy of the parameters there
+    return None

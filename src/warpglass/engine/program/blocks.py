@@ -9,7 +9,7 @@ from warpglass.engine.program.ops import Op, Targets
 from warpglass.ptx import flow
 from warpglass.ptx.syntax import Instruction, Label
 
-_ENDS_BLOCK = ("bra", "brx", "exit", "trap", "ret")
+ENDS_BLOCK = ("bra", "brx", "exit", "trap", "ret")
 
 
 @dataclass(eq=False)
@@ -51,7 +51,9 @@ class Body:
 
 def arrange(code: Sequence[Op | Label]) -> Body:
     written = _split(code)
-    _skip_empty_blocks(written)
+    for block in written.blocks:
+        if block.branch:  # so `@p bra a; bra b;` becomes one jump. Return sites stay, since only labels lead to them
+            block.next, block.taken = _first_with_work(block.next), _first_with_work(block.taken)
     body = Body([], written.labels, [])
     _place(body, written.blocks, flow.nest(written.graph()), None)
     return body
@@ -72,7 +74,7 @@ def _split(code: Sequence[Op | Label]) -> Body:
             continue
         blocks[-1].ops.append(item)
         blocks[-1].origin = item.instruction
-        if item.mnemonic in _ENDS_BLOCK:
+        if item.mnemonic in ENDS_BLOCK:
             begin_block(falls_through=item.guard is not None)
     for block in blocks:
         last = block.ops[-1] if block.ops else None
@@ -85,13 +87,6 @@ def _split(code: Sequence[Op | Label]) -> Body:
         elif last and last.mnemonic == "brx" and isinstance(targets := last.items[-1], Targets):
             block.indirect = list(dict.fromkeys(labels[label] for label in targets.labels if label))
     return Body(blocks, labels, [])
-
-
-def _skip_empty_blocks(body: Body) -> None:
-    """So `@p bra a; bra b;` becomes one jump. Return sites stay, since only their labels lead to them."""
-    for block in body.blocks:
-        if block.branch:
-            block.next, block.taken = _first_with_work(block.next), _first_with_work(block.taken)
 
 
 def _first_with_work(block: BasicBlock | None) -> BasicBlock | None:

@@ -14,10 +14,9 @@ from dataclasses import replace
 from warpglass.engine.native.state import round_up
 from warpglass.engine.program.image import FIRST_FUNCTION, FUNCTION_SPACING, Image
 from warpglass.engine.program.ops import load_error
-from warpglass.engine.program.places import SLOT_ALIGN, Places, passing_offsets
-from warpglass.engine.program.reach import Call, Reach, size_of
+from warpglass.engine.program.places import SLOT_ALIGN, Call, CallGraph, Places, passing_offsets, size_of
+from warpglass.ptx import syntax
 from warpglass.ptx.syntax import (
-    TYPE_BITS,
     Address,
     Function,
     Group,
@@ -26,7 +25,6 @@ from warpglass.ptx.syntax import (
     Label,
     Operand,
     Register,
-    Sink,
     Symbol,
     Variable,
 )
@@ -84,17 +82,17 @@ def _receive(result: Operand, offset: int, size: int) -> Iterator[Step]:
         for at, piece, register in _pieces(result.target, min(size, result.target.size)):
             yield from _load(register, STACK_POINTER, offset + at, piece)
             yield f"st.param.b{8 * piece}", Address(result.target, at), register
-    elif not isinstance(result, Sink):
+    elif not isinstance(result, syntax.Sink):
         yield from _load(result, STACK_POINTER, offset, size)
 
 
 class CallRewriter:
-    def __init__(self, image: Image, reach: Reach, places: Places) -> None:
-        self._image, self._reach, self._places = image, reach, places
-        self.entries = {function: Label(function.name) for function in reach.functions}
+    def __init__(self, image: Image, graph: CallGraph, places: Places) -> None:
+        self._image, self._graph, self._places = image, graph, places
+        self.entries = {function: Label(function.name) for function in graph.functions}
         self.return_sites = {
             instruction: Label("return")
-            for instruction, call in reach.calls.items()
+            for instruction, call in graph.calls.items()
             if call.candidates or isinstance(call.callee, Register)
         }
         self._site_indices = {call: index for index, call in enumerate(self.return_sites)}
@@ -113,7 +111,7 @@ class CallRewriter:
         for position, instruction in enumerate([*body, closing]):
             if position in labels:
                 result += labels[position]
-            mnemonic = instruction.opcode.partition(".")[0]
+            mnemonic = instruction.mnemonic
             if mnemonic == "call":
                 result += _expanded(instruction, self._call(function, instruction, saved))
             elif mnemonic == "ret":
@@ -128,7 +126,7 @@ class CallRewriter:
     def _prologue(self, function: Function) -> Iterator[Step]:
         frame = self._places.frames[function]
         if frame.pointer is None:
-            if self._reach.calls or any(i.opcode.startswith(_STACK_MNEMONICS) for i in function.body or ()):
+            if self._graph.calls or any(i.opcode.startswith(_STACK_MNEMONICS) for i in function.body or ()):
                 yield "mov.u32", STACK_POINTER, Integer(frame.size)
             return
         yield "mov.u32", frame.pointer, STACK_POINTER
@@ -142,7 +140,7 @@ class CallRewriter:
             raise load_error(self._image.module, instruction, "malformed ret; write `ret;` or `ret.uni;`")
         frame = self._places.frames[function]
         if frame.pointer is None:
-            return [Instruction("exit", (), instruction.line, instruction.source, *_guard(instruction))]
+            return [replace(instruction, opcode="exit")]
         site, steps = Register("site", "u32"), list[Step]()
         for result in function.returns:
             if isinstance(result, Register):
@@ -154,9 +152,9 @@ class CallRewriter:
     def _call(
         self, caller: Function, instruction: Instruction, saved: Mapping[Label, Sequence[Register]]
     ) -> Iterator[Step]:
-        call = self._reach.calls[instruction]
+        call = self._graph.calls[instruction]
         site = self.return_sites.get(instruction)
-        kept = saved.get(site, ()) if site and self._reach.may_reenter(caller, call) else ()
+        kept = saved.get(site, ()) if site and self._graph.may_reenter(caller, call) else ()
         kept_offsets, kept_bytes = {}, 0
         for register in sorted(kept, key=size_of, reverse=True):
             kept_offsets[register] = kept_bytes
@@ -188,15 +186,12 @@ class CallRewriter:
             yield opcode, self.entries[call.callee]
             return
         pointer, index = Register("pointer", "u64"), Register("index", "u64")
-        yield f"cvt.u64.u{max(TYPE_BITS[call.callee.type], 8)}", pointer, call.callee
+        yield f"cvt.u64.u{max(syntax.TYPE_BITS[call.callee.type], 8)}", pointer, call.callee
         yield "sub.u64", index, pointer, Integer(FIRST_FUNCTION)
         yield "shr.u64", index, index, Integer(FUNCTION_SPACING.bit_length() - 1)
         candidates = set(call.candidates)
-        yield opcode, index, Group(tuple(self.entries[f] if f in candidates else Sink() for f in self._image.functions))
-
-
-def _guard(instruction: Instruction) -> tuple[Register | None, bool]:
-    return instruction.guard, instruction.guard_negated
+        table = (self.entries[f] if f in candidates else syntax.Sink() for f in self._image.functions)
+        yield opcode, index, Group(tuple(table))
 
 
 def _expanded(original: Instruction, steps: Iterable[Step]) -> list[Instruction | Label]:

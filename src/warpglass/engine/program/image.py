@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from warpglass.engine.memory import Allocation, aligned_zeros
 from warpglass.engine.native.state import round_up
-from warpglass.errors import LoadError
+from warpglass.errors import LoadError, located
 from warpglass.hardware.spec import GpuSpec
-from warpglass.ptx.syntax import Function, Module, Relocation, Variable
+from warpglass.ptx.syntax import OPAQUE_TYPES, Function, Module, Relocation, Variable
 
 # A function's address only names it. These are small, as on the hardware, so that they survive 32 bits.
 FIRST_FUNCTION = 0x1000
 FUNCTION_SPACING = 16
 
-_OPAQUE_TYPES = ("texref", "samplerref", "surfref")
+
+def pack(variables: Iterable[Variable], start: int = 0, align: int = 1) -> tuple[dict[Variable, int], int]:
+    """The offset of each, and where the last one ends."""
+    offsets, end = {}, start
+    for variable in variables:
+        offsets[variable] = round_up(end, max(variable.align, align))
+        end = offsets[variable] + variable.size
+    return offsets, end
 
 
 class Image:
@@ -22,10 +31,9 @@ class Image:
         self.module = module
         self.functions = list(dict.fromkeys(module.functions.values()))
         self._function_indices = {function: index for index, function in enumerate(self.functions)}
-        inner = [variable for function in self.functions for variable in function.variables]
-        self.variables = [v for v in [*module.variables.values(), *inner] if _has_storage(v)]
+        declared = [*module.variables.values(), *(v for function in self.functions for v in function.variables)]
+        self.variables = [v for v in declared if v.space in ("global", "const") and not v.is_extern]
         self.storage: dict[Variable, np.ndarray] = {}
-        self._constant_offsets: dict[Variable, int] = {}
         self.constants = self._allocate_constants(spec)
         self.allocations = [Allocation.of(self.constants, "constant memory", False)] if self.constants.size else []
         self._allocate_globals(spec)
@@ -43,16 +51,10 @@ class Image:
                 self._relocate(variable, relocation)
 
     def _allocate_constants(self, spec: GpuSpec) -> np.ndarray:
-        size = 0
-        for variable in self.variables:
-            if variable.space == "const":
-                self._constant_offsets[variable] = round_up(size, variable.align)
-                size = self._constant_offsets[variable] + variable.size
+        self._constant_offsets, size = pack(variable for variable in self.variables if variable.space == "const")
         if size > spec.constant_bytes:
-            raise LoadError(
-                f"{self.module.name}: constant variables take {size} bytes, and {spec.name} has {spec.constant_bytes}; "
-                "move some to global memory"
-            )
+            problem = f"constant variables take {size} bytes, and {spec.name} has {spec.constant_bytes}"
+            raise LoadError(f"{self.module.name}: {problem}; move some to global memory")
         bank = aligned_zeros(size, max((variable.align for variable in self._constant_offsets), default=1))
         self.storage |= {variable: bank[at : at + variable.size] for variable, at in self._constant_offsets.items()}
         return bank
@@ -71,10 +73,8 @@ class Image:
             raise LoadError(f"{self.module.name}: {problem}") from None
 
     def _relocate(self, variable: Variable, relocation: Relocation) -> None:
-        try:
+        with located(f"{self.module.name}:{variable.line}"):
             address = self.address_of(relocation.target, relocation.generic) + relocation.addend
-        except LoadError as error:
-            raise LoadError(f"{self.module.name}:{variable.line}: {error}") from None
         content = (address % (1 << 64)).to_bytes(8, "little")[relocation.shift :].ljust(8, b"\0")[: relocation.size]
         self.storage[variable][relocation.offset : relocation.offset + len(content)] = list(content)
 
@@ -84,16 +84,11 @@ class Image:
             if target not in self._function_indices:
                 raise LoadError(f"{target.name} is a prototype, which has no address")
             return FIRST_FUNCTION + FUNCTION_SPACING * self._function_indices[target]
-        if target.type in _OPAQUE_TYPES:
-            raise LoadError(
-                f"{target.name} is a .{target.type}; CUDA 12 has removed these, so use a texture or surface object"
-            )
+        if target.type in OPAQUE_TYPES:
+            mend = "CUDA 12 has removed these, so use a texture or surface object"
+            raise LoadError(f"{target.name} is a .{target.type}; {mend}")
         if target not in self.storage:
             raise LoadError(f"{target.name} is not defined in this module; put its definition in the same file")
         if target.space == "const" and not generic:
             return self._constant_offsets[target]
         return int(self.storage[target].ctypes.data)
-
-
-def _has_storage(variable: Variable) -> bool:
-    return variable.space in ("global", "const") and not variable.is_extern

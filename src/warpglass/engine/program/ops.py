@@ -54,7 +54,7 @@ class Op:
 
     @property
     def mnemonic(self) -> str:
-        return self.form.definition.mnemonic
+        return self.form.mnemonic
 
     def reads(self) -> Iterator[Register]:
         if self.guard:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from enum import IntEnum
 
-from warpglass.engine.program.blocks import BasicBlock, Body, Loop
+from warpglass.engine.program.blocks import ENDS_BLOCK, BasicBlock, Body, Loop
 from warpglass.engine.program.ops import Op
 from warpglass.hardware.targets import Target
 from warpglass.isa.registry import Unit, decode
@@ -32,7 +32,7 @@ def _is_steered_by_other_threads(ops: Sequence[Op]) -> bool:
     for op in ops:
         for register in op.writes():
             writers[register].append(op)
-    pending = [op for op in ops if op.mnemonic in ("bra", "brx", "exit", "trap", "ret")]
+    pending = [op for op in ops if op.mnemonic in ENDS_BLOCK]
     while pending:
         sources = [writer for register in pending.pop().reads() for writer in writers.pop(register, ())]
         if any(source.form.unit in (Unit.MEMORY, Unit.CONTROL) for source in sources):
@@ -53,12 +53,8 @@ def _after(state: _Since, op: Op) -> _Since:
     access = op.mnemonic, op.form.get("space").removesuffix("::cta")
     if op.mnemonic in ("bar", "barrier") and "warp" not in op.form.opcode:
         return _Since.NOTHING
-    steps = {
-        ("ld", "shared"): _Since.NOTHING,
-        ("ld", "global"): _Since.READ_SHARED,
-        ("st", "shared"): _Since.THEN_GLOBAL,
-    }
-    return _Since((state + 1) % len(_Since)) if steps.get(access) is state else state
+    steps = [("ld", "shared"), ("ld", "global"), ("st", "shared")]  # each leads on from the state of its index
+    return _Since((state + 1) % len(_Since)) if access == steps[state] else state
 
 
 def yield_before_overwrites(body: Body, target: Target) -> None:

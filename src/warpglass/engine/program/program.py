@@ -13,19 +13,17 @@ from warpglass.engine.fusion.handler import count_executions
 from warpglass.engine.native import scheduler
 from warpglass.engine.native.handler import Handler
 from warpglass.engine.native.state import REGISTERS_AT, UNIFORMS_AT, Warp, round_up
-from warpglass.engine.program.aliases import without_aliases
 from warpglass.engine.program.allocation import Lives, allocate, register_bytes
 from warpglass.engine.program.assembly import Assembler
-from warpglass.engine.program.binding import LANE_REGISTERS, Binder
+from warpglass.engine.program.binding import LANE_REGISTERS, Binder, without_aliases
 from warpglass.engine.program.blocks import Body, arrange
 from warpglass.engine.program.calls import STACK_POINTER, CallRewriter
 from warpglass.engine.program.contraction import optimise
 from warpglass.engine.program.image import Image
 from warpglass.engine.program.ops import Op, load_error
-from warpglass.engine.program.places import Places
+from warpglass.engine.program.places import DEVICE_RUNTIME, CallGraph, Places
 from warpglass.engine.program.polling import polling_loops, yield_before_overwrites
 from warpglass.engine.program.provenance import Provenance
-from warpglass.engine.program.reach import DEVICE_RUNTIME, Reach
 from warpglass.hardware.targets import Target
 from warpglass.ptx.syntax import Function, Label, Register
 
@@ -46,31 +44,22 @@ class Program:
     ) -> None:
         self.image, self.entry, self.machine = image, entry, machine
         self._target = Target.parse(image.module.target)
-        self._reach = Reach(image, entry)
-        self.places = Places(image, entry, self._reach)
-        self._rewriter = CallRewriter(image, self._reach, self.places)
+        self._graph = CallGraph(image, entry)
+        self.places = Places(image, entry, self._graph)
+        self._rewriter = CallRewriter(image, self._graph, self.places)
         self.specials: set[str] = set()
         self.dropped: list[Op] = []  # those that only name an alias
         self.unset: list[Register] = []  # those that some path reads before it writes them
         self.registers = {register: getattr(Warp, name).offset for name, register in LANE_REGISTERS.items()}
         self.registers[STACK_POINTER] = REGISTERS_AT
         self.warp_bytes = REGISTERS_AT + register_bytes(STACK_POINTER)
-        self.bodies = [self._lower(function) for function in self._reach.functions]
-        called = (call.signature.name for call in self._reach.calls.values())
+        self.bodies = [self._lower(function) for function in self._graph.functions]
+        called = (call.signature.name for call in self._graph.calls.values())
         self.uses_device_runtime = any(name.startswith(DEVICE_RUNTIME) for name in called)
-        self.has_open_stack = bool(self._reach.cycle_of) or self._rewriter.allocates
+        self.has_open_stack = bool(self._graph.cycle_of) or self._rewriter.allocates
         self.polling = polling_loops(self.bodies)
-        assembler = Assembler(
-            self._target,
-            capability,
-            exact,
-            self.registers,
-            self.places.param_bytes,
-            set(self.polling),
-            machine.jumps_to_joins,
-            machine.omitted(self.bodies),
-        )
-        self.assembly = assembler.assemble(self.bodies)
+        assembler = Assembler(self._target, capability, exact, self.registers, self.places.param_bytes, self.polling)
+        self.assembly = assembler.assemble(self.bodies, machine)
         self._check_groups()
         self.entry_place = self.assembly.starts[self.bodies[-1].blocks[0]]
 
@@ -81,7 +70,7 @@ class Program:
             raise load_error(self.image.module, other.instruction, problem)
 
     def _lower(self, function: Function) -> Body:
-        body, is_recursive = self._arranged(function, {}), function in self._reach.cycle_of
+        body, is_recursive = self._arranged(function, {}), function in self._graph.cycle_of
         if is_recursive:
             lives = Lives(body)
             sites = [site for site in self._rewriter.return_sites.values() if site in body.labels]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product as combinations
+from typing import Any
 
 from warpglass.codegen.floats import narrow, widen
 from warpglass.codegen.flow import loop, spill, when
@@ -21,22 +22,21 @@ from warpglass.isa.matrix.arithmetic import SUMS, Columns, multiply
 from warpglass.isa.matrix.layouts import COLUMN_BYTES
 from warpglass.isa.matrix.panels import Panel
 from warpglass.isa.matrix.product import FP4_FRACTION_BITS, Product, Rule
-from warpglass.isa.mbarrier import each_destination
-from warpglass.isa.registry import Form, Unit, instruction
-from warpglass.isa.tcgen05.operands import PANEL_WIDTH, Operands
-from warpglass.isa.tcgen05.problem import LOOKS_UP, Kind, Problem
-from warpglass.isa.tcgen05.store import (
-    GROUPS,
+from warpglass.isa.mbarrier import WIDE_MULTICAST, each_destination
+from warpglass.isa.memory import each_issuer
+from warpglass.isa.registry import Form
+from warpglass.isa.tcgen05.operands import LOOKS_UP, PANEL_WIDTH, InstructionDescriptor, Kind, Operands
+from warpglass.isa.tcgen05.tensor_memory import (
     QUADRANT_BYTES,
     QUADRANTS,
     RUBIN,
-    TARGETS,
-    Store,
+    TensorMemory,
     blocks_of,
-    each_issuer,
-    each_store,
+    each_tensor_memory,
     own_rank,
+    tcgen05,
 )
+from warpglass.isa.tma.bulk import MULTICASTS, cta_mask
 
 _MAX_HALVINGS = 15
 _USES = ("fill", "use", "lastuse", "discard")
@@ -55,13 +55,13 @@ def _product(m: Machine, kind: Kind, is_sparse: bool) -> Product:
     return Product(kind.bits, kind.k, d, is_sparse, rule=rule, width=PANEL_WIDTH, is_unpaired=is_unpaired)
 
 
-def _variants(problem: Problem, product: Product) -> list[tuple[Value, Product]]:
+def _variants(idesc: InstructionDescriptor, product: Product) -> list[tuple[Value, Product]]:
     """The arithmetics that a descriptor can choose among."""
     if product.d != "s32":
-        return [(problem.result == code, product._replace(d=d)) for code, d in problem.kind.results.items()]
+        return [(idesc.result == code, product._replace(d=d)) for code, d in idesc.kind.results.items()]
     if product.bits == 16:
         return [(constant(1, BOOL), product)]
-    return [(problem.saturates, product._replace(mode="satfinite")), (~problem.saturates, product)]
+    return [(idesc.saturates, product._replace(mode="satfinite")), (~idesc.saturates, product)]
 
 
 @dataclass(frozen=True)
@@ -100,58 +100,53 @@ def _halvings(m: Machine, f: Form) -> int:
     return count
 
 
-def _enabled_lanes(f: Form, store: Store, lane: Value, quadrant: Value, used: Value) -> Value:
-    if not store.m.has("disabled"):
+def _enabled_lanes(f: Form, tmem: TensorMemory, lane: Value, quadrant: Value, used: Value) -> Value:
+    if not tmem.m.has("disabled"):
         return used
-    disabled = spill(concatenate(store.m.scalars("disabled", lane)))
-    return used & ~disabled.load(used.type, store.rank % blocks_of(f) * QUADRANTS + quadrant)
+    disabled = spill(concatenate(tmem.m.scalars("disabled", lane)))
+    return used & ~disabled.load(used.type, tmem.rank % blocks_of(f) * QUADRANTS + quadrant)
 
 
-def _announce(m: Machine, f: Form, lane: Value, problem: Problem) -> None:
+def _announce(m: Machine, f: Form, lane: Value, idesc: InstructionDescriptor) -> None:
     if m.observed:
-        shared_rows = problem.n // blocks_of(f) * (1 + problem.is_sparse) + problem.rows * int(m.has("a_desc"))
-        multiply_adds = problem.rows * problem.n * problem.words * (32 // problem.kind.bits)
-        shared_bytes = shared_rows * problem.words * F32.size
-        m.announce(Event.PRODUCT, 1 << lane, Access("shared"), multiply_adds, problem.is_halved, shared_bytes)
+        shared_rows = idesc.n // blocks_of(f) * (1 + idesc.is_sparse) + idesc.rows * int(m.has("a_desc"))
+        multiply_adds = idesc.rows * idesc.n * idesc.words * (32 // idesc.kind.bits)
+        shared_bytes = shared_rows * idesc.words * F32.size
+        m.announce(Event.PRODUCT, 1 << lane, Access("shared"), multiply_adds, idesc.is_halved, shared_bytes)
 
 
 def mma(m: Machine, f: Form) -> None:
     """The collector modifiers only permit a reuse of operands, so they change no result."""
-    with each_issuer(m) as lane:
-        problem = Problem(m, f, lane)
-        _announce(m, f, lane, problem)
+    with each_issuer(m, "tcgen05") as lane:
+        idesc = InstructionDescriptor(m, f, lane)
+        _announce(m, f, lane, idesc)
         if not m.multiplies:
             return
-        product = _product(m, problem.kind, problem.is_sparse)
-        with each_store(m, f, lane) as store, loop(problem.steps) as step:
-            operands = Operands(store, lane, problem, product, blocks_of(f))
+        product = _product(m, idesc.kind, idesc.is_sparse)
+        with each_tensor_memory(m, f, lane) as tmem, loop(idesc.steps) as step:
+            operands = Operands(tmem, lane, idesc, product, blocks_of(f))
             operands.read_a(step)
             b, accumulates = operands.read_b(step), m.scalar("accumulates", lane) | (step != 0)
-            used = select(problem.is_halved, 0xFFFF << operands.first_lane, ALL_LANES)
+            used = select(idesc.is_halved, 0xFFFF << operands.first_lane, ALL_LANES)
             with loop(QUADRANTS) as quadrant:
-                share, d = (
-                    b.from_row(problem.part_of(quadrant) * problem.columns),
-                    operands.d + quadrant * QUADRANT_BYTES,
-                )
-                arguments = operands.a.pointer, quadrant * LANES, share.pointer, share.first, d, problem.columns
-                enabled = _enabled_lanes(f, store, lane, quadrant, used)
-                for is_chosen, variant in _variants(problem, product):
+                share = b.from_row(idesc.part_of(quadrant) * idesc.columns)
+                d = operands.d + quadrant * QUADRANT_BYTES
+                arguments = operands.a.pointer, quadrant * LANES, share.pointer, share.first, d, idesc.columns
+                enabled = _enabled_lanes(f, tmem, lane, quadrant, used)
+                for is_chosen, variant in _variants(idesc, product):
                     with when(is_chosen & (enabled != 0)):
                         _multiply(*arguments, enabled, accumulates, product=variant, halvings=_halvings(m, f))
             if "ashift" in f:
-                with when(step == problem.steps - 1):
+                with when(step == idesc.steps - 1):
                     operands.shift_a()
 
 
 def _operands(f: Form, a: str, disables: bool) -> str:
-    operands = ["[d]", a, "b_desc:b64", *["[sp_meta]"] * bool(f.sp), *["[lut]"] * (LOOKS_UP in f), "idesc:b32"]
-    operands += ["[scale_A]", "[scale_B]"] * ("block_scale" in f)
-    operands += [f"disabled:b32*{QUADRANTS * blocks_of(f)}"] * disables + ["accumulates:pred"]
-    if "ws" in f:
-        operands.append("zeros:b64?")
-    elif f.kind in ("kind::f16", "kind::tf32"):
-        operands.append("#halvings?")
-    return ", ".join(operands)
+    sources = f"[d], {a}, b_desc:b64, [sp_meta] if sp, [lut] if {LOOKS_UP}, idesc:b32"
+    scales = "[scale_A] if block_scale, [scale_B] if block_scale"
+    disabled = f"disabled:b32*{QUADRANTS * blocks_of(f)}" if disables else ""
+    last = "zeros:b64?" if "ws" in f else "#halvings?" if f.kind in ("kind::f16", "kind::tf32") else ""
+    return f"{sources}, {scales}, {disabled}, accumulates:pred, {last}"
 
 
 def _is_valid(f: Form, a: str) -> bool:
@@ -166,23 +161,12 @@ def _collectors(*buffers: str) -> list[str]:
     return [f"collector::{buffer}::{use}" for buffer in buffers for use in _USES]
 
 
-def _define(syntax: str, buffers: str, masks: tuple[bool, ...] = (False,), group: str = GROUPS, **choices: str) -> None:
+def _define(syntax: str, buffers: str, masks: tuple[bool, ...] = (False,), **choices: Any) -> None:
+    needs = {"kind::i8": "sm_100a sm_110a"} | dict.fromkeys(["kind::ti16", LOOKS_UP, *_collectors("b")], "sm_107f")
+    choices |= {"collector": " ".join(_collectors(*buffers.split())), "second": " ".join(_collectors("b"))}
     for a, disables in combinations(("a_desc:b64", "[a]"), masks):
-        instruction(
-            syntax,
-            partial(_operands, a=a, disables=disables),
-            Unit.TENSOR,
-            since=TARGETS,
-            needs={"kind::i8": "sm_100a sm_110a"}
-            | dict.fromkeys(["kind::ti16", LOOKS_UP, *_collectors("b")], "sm_107f"),
-            valid=partial(_is_valid, a=a),
-            emit=None,
-            polls="",
-            group=group,
-            collector=" ".join(_collectors(*buffers.split())),
-            second=" ".join(_collectors("b")),
-            **choices,
-        )(mma)
+        operands = partial(_operands, a=a, disables=disables)
+        tcgen05(syntax, operands, needs=needs, valid=partial(_is_valid, a=a), **choices)(mma)
 
 
 _PLAIN_KINDS = "kind::f16 kind::tf32 kind::f8f6f4 kind::i8 kind::ti16"
@@ -197,29 +181,22 @@ _define(
 )
 
 
-_MASK_TYPES = {"multicast::cluster": "u16", "multicast::cluster::16b": "u16", "multicast::cluster::32b": "u32"}
 _READS_OF_A = "sync_restrict::shared::read::mma::a"
-_BARRIER = Access("shared::cluster", "release", "cluster")
 
 
-@instruction(
-    f"tcgen05.commit.<group>.mbarrier::arrive::one.{_READS_OF_A}?.shared::cluster?.<cast>?.b64",
-    lambda f: "[to]" + (f", blocks:{_MASK_TYPES[f.cast]}" if f.cast else ""),
-    Unit.TENSOR,
-    since=TARGETS,
-    needs={"multicast::cluster::32b": "sm_107f", _READS_OF_A: "sm_107f"},
-    group=GROUPS,
-    cast=" ".join(_MASK_TYPES),
+@tcgen05(
+    f"tcgen05.commit.<group>.mbarrier::arrive::one.{_READS_OF_A}?.shared::cluster?.<multicast>?.b64",
+    lambda f: f"[to]{cta_mask(f)}",
+    needs={WIDE_MULTICAST: "sm_107f", _READS_OF_A: "sm_107f"},
+    multicast=MULTICASTS,
 )
 def commit(m: Machine, f: Form) -> None:
     """The hardware reads the low 32 bits of a generic address too, and Triton passes no more than those."""
     own_rank(m, f)
-    with each_issuer(m) as lane, each_destination(m, lane) as to:
-        mbarrier.update(m, _BARRIER, to, lane, arrivals=1)
+    with each_issuer(m, "tcgen05") as lane, each_destination(m, lane) as to:
+        mbarrier.update(m, mbarrier.IN_CLUSTER, to, lane, arrivals=1)
 
 
-@instruction(
-    "tcgen05.<side>", "", Unit.TENSOR, since=TARGETS, side="fence::before_thread_sync fence::after_thread_sync"
-)
+@tcgen05("tcgen05.<side>", "", side="fence::before_thread_sync fence::after_thread_sync")
 def fence(m: Machine, f: Form) -> None:
     """Operations are complete as they are issued, so there is nothing to order."""

@@ -9,15 +9,24 @@ from typing import Any, NamedTuple
 from warpglass.codegen.floats import canonical
 from warpglass.codegen.flow import Variable, loop, scratch
 from warpglass.codegen.ops import absolute, concatenate, is_nan, maximum, minimum, select, trailing_zeros, zero_bytes
-from warpglass.codegen.types import F32, S32, U32
+from warpglass.codegen.types import F32, U32
 from warpglass.codegen.value import Value
 from warpglass.errors import LoadError
+from warpglass.isa.float_operands import ordered
 from warpglass.isa.machine import LANES, TENSOR_COLUMNS, Machine
 from warpglass.isa.matrix.layouts import COLUMN_BYTES
-from warpglass.isa.registry import Form, Unit, instruction
+from warpglass.isa.registry import Form
 from warpglass.isa.signature import value_type
 from warpglass.isa.sparse_vectors import best_two
-from warpglass.isa.tcgen05.store import QUADRANT_BYTES, QUADRANTS, TARGETS, Place, Store, bands_at, own_rank
+from warpglass.isa.tcgen05.tensor_memory import (
+    QUADRANT_BYTES,
+    QUADRANTS,
+    TensorMemory,
+    TmemAddress,
+    bands_at,
+    own_rank,
+    tcgen05,
+)
 
 _MAX_REGISTERS = 128
 _REPEATS = "x1 x2 x4 x8 x16 x32 x64 x128"
@@ -47,7 +56,7 @@ def _count(f: Form) -> int:
     return _SHAPES[f.shape].registers * int(f.num[1:])
 
 
-class Fragment:
+class _Fragment:
     """The cells of each register. With packing, a register has the low halves of two adjacent columns."""
 
     def __init__(self, m: Machine, f: Form) -> None:
@@ -61,17 +70,17 @@ class Fragment:
         addresses = m.address("taddr").value.to(U32)
         problem = "taddr must be the same in all lanes of the warp, not {:#x} and {:#x}"
         m.require(addresses == address, "trap", problem, address, addresses)
-        store, place = Store(m, own_rank(m, f)), Place.of("taddr", address)
+        tmem, place = TensorMemory(m, own_rank(m, f)), TmemAddress.of("taddr", address)
         warp = m.special("%warpid").lane(0)
         first = warp % QUADRANTS * LANES
         rule = f"warp {{}} reaches only lanes {{}} to {{}}, and .{f.shape} starts at a multiple of {shape.lanes}"
         # The hardware takes the quadrant from the warp, so kernels such as DeepGEMM's leave it out.
         lane = select(place.lane < LANES, place.lane + first.to(place.lane.type), place.lane)
-        store.require_lane(place, lane & ~(LANES - shape.lanes) == first, rule, warp, first, first + LANES - 1)
+        tmem.require_lane(place, lane & ~(LANES - shape.lanes) == first, rule, warp, first, first + LANES - 1)
         count = shape.columns * int(f.num[1:]) * self._width
-        columns = store.columns(place, count + split)
+        columns = tmem.columns(place, count + split)
         for distance in sorted({0, split}):
-            store.touch(place.column + distance, count, bands_at(lane, shape.lanes), write="st" in f)
+            tmem.touch(place.column + distance, count, bands_at(lane, shape.lanes), write="st" in f)
         self._start = columns + warp % QUADRANTS * QUADRANT_BYTES + place.lane % LANES * U32.size
         self._threads = [self._offset(*shape.thread(t)) + t // 16 * split * COLUMN_BYTES for t in range(LANES)]
         self._run = {"32x32b": 32, _SPLIT: 16}.get(f.shape, 1)  # threads whose cells are adjacent
@@ -97,46 +106,32 @@ class Fragment:
                 run.store(words >> 16 * half & 0xFFFF if self._width == 2 else words)
 
 
-def _split(f: Form) -> str:
-    return ", #split" * (f.shape == _SPLIT)
+_move = partial(tcgen05, valid=lambda f: _count(f) <= _MAX_REGISTERS, shape=" ".join(_SHAPES), num=_REPEATS)
 
 
-_define = partial(
-    instruction, unit=Unit.TENSOR, since=TARGETS, valid=lambda f: _count(f) <= _MAX_REGISTERS, shape=" ".join(_SHAPES)
-)
-
-
-@_define(
+@_move(
     "tcgen05.ld.sync.aligned.<shape>.<num>.<pack>?.b32",
-    lambda f: f"r=b32*{_count(f)}&, [taddr]{_split(f)}",
-    num=_REPEATS,
+    lambda f: f"r=b32*{_count(f)}&, [taddr], #split if {_SPLIT}",
     pack="pack::16b",
 )
 def load(m: Machine, f: Form) -> None:
-    fragment = Fragment(m, f)
+    fragment = _Fragment(m, f)
     with loop(_count(f)) as register:
         m.registers("r").at(register).store(fragment.read(register))
 
 
-@_define(
+@_move(
     "tcgen05.st.sync.aligned.<shape>.<num>.<pack>?.b32",
-    lambda f: f"[taddr]{_split(f)}, r:b32*{_count(f)}&",
-    num=_REPEATS,
+    lambda f: f"[taddr], #split if {_SPLIT}, r:b32*{_count(f)}&",
     pack="unpack::16b",
 )
 def store(m: Machine, f: Form) -> None:
-    fragment = Fragment(m, f)
+    fragment = _Fragment(m, f)
     with loop(_count(f)) as register:
         fragment.write(register, m.registers("r").at(register))
 
 
-def ordered(number: Value) -> Value:
-    """An integer that compares as the float does, with -0 below +0."""
-    bits = number.view(S32)
-    return bits ^ (bits >> 31 & 0x7FFF_FFFF)
-
-
-def reduced(f: Form, a: Value, b: Value) -> Value:
+def _reduced(f: Form, a: Value, b: Value) -> Value:
     extreme = minimum if f.operation == "min" else maximum
     if f.type != "f32":
         return extreme(a, b)
@@ -144,9 +139,9 @@ def reduced(f: Form, a: Value, b: Value) -> Value:
     return canonical(select(is_nan(a), a if f.NaN else b, select(is_nan(b), b if f.NaN else a, result)))
 
 
-@_define(
+@_move(
     "tcgen05.ld.red.sync.aligned.<shape>.<num>.<operation>.abs?.NaN?.<type>",
-    lambda f: f"r=b32*{_count(f)}&, result=type, [taddr]{_split(f)}",
+    lambda f: f"r=b32*{_count(f)}&, result=type, [taddr], #split if {_SPLIT}",
     since="sm_103f sm_110f",
     valid=lambda f: f.type == "f32" or not (f.abs or f.NaN),
     shape=f"32x32b {_SPLIT}",
@@ -163,11 +158,11 @@ def load_and_reduce(m: Machine, f: Form) -> None:
 
     result = Variable(loaded(0))
     with loop(_count(f), 1) as register:
-        result.set(reduced(f, result.get(), loaded(register)))
+        result.set(_reduced(f, result.get(), loaded(register)))
     m.set("result", result.get())
 
 
-@instruction("tcgen05.<what>.sync.aligned", "", Unit.TENSOR, since=TARGETS, what="wait::ld wait::st")
+@tcgen05("tcgen05.<what>.sync.aligned", "", what="wait::ld wait::st")
 def wait(m: Machine, f: Form) -> None:
     """Loads and stores are complete as they are issued, so only the warp's lanes have to meet."""
     m.converge()
@@ -186,10 +181,9 @@ def _rank(f: Form, key: Value) -> Value:
     return select(is_nan(key), _NAN_RANK, ordered(key) if f.operation == "max" else ~ordered(key))
 
 
-@instruction(
+@tcgen05(
     "tcgen05.ld.red?.spcompress.sync.aligned.<shape>.<num>.<operation>.sp::2:4.abs?.NaN?.<type>.b2",
-    lambda f: f"indices=b32*{_words(f)}, r=b32*{int(f.num[1:]) // 2}&, {'result=f32, ' * bool(f.red)}[taddr]",
-    Unit.TENSOR,
+    lambda f: f"indices=b32*{_words(f)}, r=b32*{int(f.num[1:]) // 2}&, result=f32 if red, [taddr]",
     since="sm_107a",
     valid=lambda f: f.red or not f.NaN,
     shape="32x32b",
@@ -199,7 +193,7 @@ def _rank(f: Form, key: Value) -> Value:
 )
 def load_compressed(m: Machine, f: Form) -> None:
     """Rubin makes activations 2:4 sparse on their way out."""
-    fragment, indices = Fragment(m, f), scratch(_words(f) * _REGISTER.size)
+    fragment, indices = _Fragment(m, f), scratch(_words(f) * _REGISTER.size)
     zero_bytes(indices, _words(f) * _REGISTER.size)
     extreme = Variable(F32.times(LANES))
     with loop(int(f.num[1:]) // _GROUP) as group:
@@ -212,8 +206,8 @@ def load_compressed(m: Machine, f: Form) -> None:
             low, high = (select(index & 1 != 0, numbers[at + 1], numbers[at]) for at in (0, 2))
             m.registers("r").at(group * 2 + place).store(select(index > 1, high, low))
         if f.red:
-            best = reduced(f, reduced(f, keys[0], keys[1]), reduced(f, keys[2], keys[3]))
-            extreme.set(select(group == 0, best, reduced(f, extreme.get(), best)))
+            best = _reduced(f, _reduced(f, keys[0], keys[1]), _reduced(f, keys[2], keys[3]))
+            extreme.set(select(group == 0, best, _reduced(f, extreme.get(), best)))
     m.set_all("indices", [indices.load(_REGISTER, word) for word in range(_words(f))])
     if f.red:
         m.set("result", extreme.get())

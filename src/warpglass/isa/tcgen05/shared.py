@@ -1,4 +1,4 @@
-"""A matrix in shared memory, read eight rows at a time into columns of words, as Tensor Memory would hold them."""
+"""Matrices in shared memory, read eight rows at a time into Tensor Memory's columns; tcgen05.cp and tcgen05.shift."""
 
 from __future__ import annotations
 
@@ -10,10 +10,26 @@ from warpglass.codegen.ops import concatenate, maximum, minimum, select
 from warpglass.codegen.routine import routine
 from warpglass.codegen.types import PTR, U8, U32, U64
 from warpglass.codegen.value import Value, as_value, constant, vector
-from warpglass.isa.machine import LANES, RANK_SHIFT, Access
+from warpglass.isa.machine import LANES, RANK_SHIFT, Access, Machine
 from warpglass.isa.matrix.descriptor import Descriptor, core_words
 from warpglass.isa.matrix.layouts import COLUMN_BYTES, ROW_BYTES, ROWS
-from warpglass.isa.tcgen05.store import K_96_CAPABILITIES, RUBIN, Store
+from warpglass.isa.memory import each_issuer
+from warpglass.isa.registry import Form
+from warpglass.isa.tcgen05.tensor_memory import (
+    ALL_BANDS,
+    ALTERNATE_BANDS,
+    BAND_LANES,
+    K_96_CAPABILITIES,
+    QUADRANT_BYTES,
+    QUADRANTS,
+    RUBIN,
+    TensorMemory,
+    TmemAddress,
+    bands_at,
+    each_tensor_memory,
+    shift_down,
+    tcgen05,
+)
 
 _READ = Access("shared::cluster", proxy="async")
 _WIDE_ATOMS_AT, _ABSOLUTE_AT = 61, 52
@@ -22,6 +38,10 @@ _RUBIN_ADDRESS_BITS = 1 << 14 | 1 << 30
 _WIDE_ROWS, _WIDE_PITCH = 4, 128
 _CORE_WORDS = ROW_BYTES // U32.size
 WHOLE = 8  # the packing of elements that need no decompression
+
+_MULTICASTS = {"64x128b": ("warpx2::02_13", "warpx2::01_23"), "32x128b": ("warpx4",)}
+_PACKINGS = {"b6x16_p32": 6, "b4x16_p64": 4}
+_SHIFTED_COLUMNS = 8
 
 
 class _Descriptor(Descriptor):
@@ -100,13 +120,15 @@ class Layout:
 
 
 class SharedMatrix:
-    """`blocks` of eight rows, each row of so many `words`, in the shared memory of a store's block."""
+    """`blocks` of eight rows, each row of so many `words`, in the shared memory of a Tensor Memory's block."""
 
-    def __init__(self, store: Store, name: str, descriptor: Value, blocks: Value, words: Value, layout: Layout) -> None:
-        m = store.m
-        self._store, self._name, self._layout = store, name, layout
+    def __init__(
+        self, tmem: TensorMemory, name: str, descriptor: Value, blocks: Value, words: Value, layout: Layout
+    ) -> None:
+        m = tmem.m
+        self._tmem, self._name, self._layout = tmem, name, layout
         self._descriptor = descriptor if m.capability == RUBIN else descriptor & ~_RUBIN_ADDRESS_BITS
-        self._shared = m.shared_of(store.rank)
+        self._shared = m.shared_of(tmem.rank)
         self._rest: tuple[Value, Value] | None = None
         if m.capability in K_96_CAPABILITIES:
             self._rest = split, rest = self._cut_at_line_end(words)
@@ -115,7 +137,7 @@ class SharedMatrix:
             words = split
         else:
             problem = f"the leading dimension stride mode of matrix {name} is absolute, which needs a B300 or Rubin"
-            m.require(descriptor >> _ABSOLUTE_AT & 1 == 0, "trap", problem, lane=store.lane)
+            m.require(descriptor >> _ABSOLUTE_AT & 1 == 0, "trap", problem, lane=tmem.lane)
         self._in_each_orientation(lambda bits: self._check(self._descriptor, bits, blocks, words))
 
     def _cut_at_line_end(self, words: Value) -> tuple[Value, Value]:
@@ -128,7 +150,7 @@ class SharedMatrix:
         is_fit = (bits >> _WIDE_ATOMS_AT == _WIDEST_SWIZZLE) & (bits >> 49 & 7 == 0)
         problem = f"an absolute leading dimension needs matrix {self._name} K-major, in the plain 128-byte swizzle"
         is_fit = is_fit if is_transposed is None else is_fit & ~is_transposed
-        self._store.m.require(~is_absolute | is_fit, "trap", problem, lane=self._store.lane)
+        self._tmem.m.require(~is_absolute | is_fit, "trap", problem, lane=self._tmem.lane)
         room = (_WIDE_PITCH - (bits.to(U32) << 4) % _WIDE_PITCH) // U32.size
         mask = _Descriptor.address_mask
         return select(is_absolute, minimum(room, words), words), bits & ~mask | bits >> 16 & mask
@@ -143,7 +165,7 @@ class SharedMatrix:
             act(0)
 
     def _check(self, descriptor: Value, transposed_bits: int, blocks: Value, words: Value) -> None:
-        m, lane, mode = self._store.m, self._store.lane, descriptor >> _WIDE_ATOMS_AT
+        m, lane, mode = self._tmem.m, self._tmem.lane, descriptor >> _WIDE_ATOMS_AT
         rule = "1, as the matrix is transposed and has 32-bit elements" if transposed_bits == 32 else "0, 2, 4 or 6"
         problem = f"the swizzling mode in the descriptor of matrix {self._name} is {{}}, but it must be {rule}"
         m.require(mode == 1 if transposed_bits == 32 else mode & 1 == 0, "trap", problem, mode, lane=lane)
@@ -152,7 +174,7 @@ class SharedMatrix:
         matrix.check(m, self._name, cores, chunks)
         if m.observed:
             with loop(cores) as core, loop(chunks) as chunk:
-                rows = spill(matrix.rows(core, chunk) | self._store.rank << RANK_SHIFT)
+                rows = spill(matrix.rows(core, chunk) | self._tmem.rank << RANK_SHIFT)
                 with loop(ROWS) as row:
                     m.touch(_READ, rows.load(U32, row), ROW_BYTES, lane)
 
@@ -208,3 +230,53 @@ def look_up(columns: Value, tables: Value, first_row: Value, rows: Value, words:
 def gather_tables(to: Value, columns: Value) -> None:
     """From two columns of a block's first 32 lanes."""
     to.store(columns.load(_COLUMN).to(U64) | (columns + COLUMN_BYTES).load(_COLUMN).to(U64) << 32)
+
+
+def _source_quadrant(f: Form, quadrant: Value) -> Value:
+    return {"": quadrant, "warpx2::02_13": quadrant % 2, "warpx2::01_23": quadrant // 2, "warpx4": quadrant & 0}[f.cast]
+
+
+def _copy_to_each_quadrant(matrix: SharedMatrix, cells: Value, words: int) -> None:
+    """Four rows, each to one lane of a quadrant."""
+    rows = scratch(words * COLUMN_BYTES)
+    matrix.read(rows, constant(0, U32), 0, words)
+    with loop(QUADRANTS) as quadrant, loop(words) as word:
+        column = word * COLUMN_BYTES
+        (cells + quadrant * QUADRANT_BYTES + column).store((rows + column).load(U32, quadrant))
+
+
+@tcgen05(
+    "tcgen05.cp.<group>.<shape>.<cast>?.b8x16?.<packing>?",
+    "[taddr], descriptor:b64",
+    valid=lambda f: f.cast in _MULTICASTS.get(f.shape, ("",)) and bool(f.b8x16) == bool(f.packing),
+    shape="128x256b 4x256b 128x128b 64x128b 32x128b",
+    cast="warpx2::02_13 warpx2::01_23 warpx4",
+    packing=" ".join(_PACKINGS),
+)
+def copy(m: Machine, f: Form) -> None:
+    rows, bits = map(int, f.shape.removesuffix("b").split("x"))
+    words, layout = bits // 32, Layout(packing=constant(_PACKINGS[f.packing], U32) if f.packing else None)
+    with each_issuer(m, "tcgen05") as lane, each_tensor_memory(m, f, lane) as tmem:
+        place, blocks = TmemAddress.of("taddr", m.lane_address("taddr", lane)), constant(-(-rows // ROWS), U32)
+        last = LANES - 1 if rows == QUADRANTS else 0
+        tmem.require_lane(place, place.lane <= last, f"a copy of .{f.shape} starts at lane {last} at most")
+        cells = tmem.columns(place, words) + place.lane * U32.size
+        matrix = SharedMatrix(tmem, "s-desc", m.scalar("descriptor", lane), blocks, constant(words, U32), layout)
+        bands = (ALTERNATE_BANDS << place.lane // BAND_LANES) if rows == QUADRANTS else ALL_BANDS
+        tmem.touch(place.column, words, bands, write=True)
+        if rows == QUADRANTS:
+            _copy_to_each_quadrant(matrix, cells, words)
+        else:
+            with loop(QUADRANTS) as quadrant, loop(LANES, step=ROWS) as first:
+                block = (_source_quadrant(f, quadrant) * LANES + first) // ROWS
+                matrix.read(cells + quadrant * QUADRANT_BYTES + first * U32.size, block, 0, words)
+
+
+@tcgen05("tcgen05.shift.<group>.down", "[taddr]", since="sm_100a sm_103a sm_107a sm_110a")
+def shift(m: Machine, f: Form) -> None:
+    with each_issuer(m, "tcgen05") as lane, each_tensor_memory(m, f, lane) as tmem:
+        place = TmemAddress.of("taddr", m.lane_address("taddr", lane))
+        tmem.require_lane(place, place.lane & ~((QUADRANTS - 1) * LANES) == 0, "a shift starts at 0, 32, 64 or 96")
+        cells = tmem.columns(place, _SHIFTED_COLUMNS) + place.lane // LANES * QUADRANT_BYTES
+        tmem.touch(place.column, _SHIFTED_COLUMNS, bands_at(place.lane, LANES), write=True)
+        shift_down(cells, _SHIFTED_COLUMNS)

@@ -4,42 +4,71 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from warpglass.codegen.flow import each_bit, loop, when
 from warpglass.codegen.ops import copy_bytes
-from warpglass.codegen.types import BOOL, PTR, U8, U32, U128
+from warpglass.codegen.types import BOOL, PTR, S64, U8, U32, U128
 from warpglass.codegen.value import Value, constant
+from warpglass.isa import mbarrier
 from warpglass.isa.atomics import TYPES_BY_OPERATION, combine
-from warpglass.isa.machine import Access, Machine
+from warpglass.isa.machine import OFFSET_MASK, RANK_SHIFT, Access, Machine
 from warpglass.isa.mbarrier import WIDE_MULTICAST, each_destination
-from warpglass.isa.memory import SCOPES, policy, vector_length
+from warpglass.isa.memory import POLICY, SCOPES, each_issuer, vector_bytes
 from warpglass.isa.move import is_in_space
-from warpglass.isa.registry import Form, Unit, instruction
+from warpglass.isa.registry import RUBIN, Form, Unit, instruction, refuse
 from warpglass.isa.signature import value_type
 from warpglass.isa.tma.layout import CHUNK
-from warpglass.isa.tma.transfer import (
-    COMPLETE_TX,
-    GLOBAL,
-    MULTICASTS,
-    NO_REPORT,
-    OPERATIONS,
-    RUBIN,
-    SHARED,
-    TO_GLOBAL,
-    complete,
-    cta_mask,
-    each_issuer,
-    fold,
-    require_cluster,
-)
 
+OPERATIONS = "add min max inc dec and or xor"
+TO_GLOBAL = Access("global", "relaxed", "gpu", "async")
+COMPLETE_TX = "mbarrier::complete_tx::bytes"
+MULTICASTS = f"multicast::cluster multicast::cluster::16b {WIDE_MULTICAST}"
+NO_REPORT = "mbarrier::report::disabled"
+GLOBAL, SHARED = (Access(space, proxy="async") for space in ("global", "shared"))
+_VALIDITY_PATTERNS = ("element::ff", *(f"16bytes::8{'0' * zeros}" for zeros in (0, 1, 3, 7)))
 _OPERANDS = "[to], [source], size:u32"
 _PEER = Access("shared::cluster", proxy="async")
 _HALVES = ("f16", "bf16")
 _ORDER = "<order>?.<scope>?"
-ORDERS: dict[str, Any] = {"order": "weak relaxed", "scope": SCOPES}
 REDUCTIONS: dict[str, Any] = {"operation": OPERATIONS, "type": "f16 bf16 b32 u32 s32 b64 u64 s64 f32 f64"}
+
+copy_instruction = partial(instruction, unit=Unit.TMA, since="sm_90", order="weak relaxed", scope=SCOPES)
+
+refuse(
+    " ".join(f"cp.mbarrier::report::validity::per_{unit}" for unit in _VALIDITY_PATTERNS),
+    "a copy that reports on its data is not implemented; test the data in shared memory",
+    since=RUBIN,
+)
+
+
+def fold(operation: str, type: str, old: Value, operand: Value, flushes: bool = False) -> Value:
+    """Two chunks, as U128, reduced element by element. Whatever the manual says, f32 keeps its subnormals."""
+    element = value_type(type)
+    return combine(operation, type, old.view(element), operand.view(element), flushes).view(U128)
+
+
+def cta_mask(f: Form) -> str:
+    return f", blocks:u{32 if WIDE_MULTICAST in f else 16}" if f.get("multicast") else ""
+
+
+def barrier_of(m: Machine, f: Form, lane: Value | int, destination: Value) -> Value:
+    """The mbarrier `bar` of the block that gets the bytes.
+
+    The hardware reads only the offset in the mbarrier's address, and for a CTA pair also which of the two it is in.
+    """
+    own_bits = OFFSET_MASK | ("cta_group::2" in f) << RANK_SHIFT
+    return destination & ~own_bits | m.lane_address("bar", lane) & own_bits
+
+
+def complete(m: Machine, f: Form, lane: Value, destination: Value, size: Value) -> None:
+    mbarrier.update(m, mbarrier.IN_CLUSTER, barrier_of(m, f, lane, destination), lane, bytes=-size.to(S64))
+
+
+def _require_cluster(m: Machine) -> None:
+    is_clustered = (m.special("%is_explicit_cluster") != 0) | (m.special("%cluster_nctarank") > 1)
+    m.require(is_clustered, "trap", "a copy between blocks needs a cluster; launch the kernel with a cluster size")
 
 
 def size_of(m: Machine, lane: Value) -> Value:
@@ -56,19 +85,16 @@ def _destination(m: Machine, access: Access, to: Value, size: Value, lane: Value
     return m.locate(access, to, size, lane, align=CHUNK, write=True, what="the bulk copy's destination")
 
 
-@instruction(
+@copy_instruction(
     f"cp.async.bulk.{_ORDER}.<space>.global.{COMPLETE_TX}.{NO_REPORT}?.<multicast>?.L2::cache_hint?.b128?",
-    lambda f: f"{_OPERANDS}, [bar]{cta_mask(f)}{policy(f)}",
-    Unit.TMA,
-    since="sm_90",
+    lambda f: f"{_OPERANDS}, [bar]{cta_mask(f)}, {POLICY}",
     needs={WIDE_MULTICAST: RUBIN},
     valid=lambda f: (f.space == "shared::cluster" or not f.multicast) and is_ordered_well(f),
     space="shared::cta shared::cluster",
     multicast=MULTICASTS,
-    **ORDERS,
 )
 def load(m: Machine, f: Form) -> None:
-    with each_issuer(m) as lane:
+    with each_issuer(m, "bulk") as lane:
         size = size_of(m, lane)
         with when(size != 0), each_destination(m, lane) as to:
             destination = _destination(m, Access.of(f.space, proxy="async"), to, size, lane)
@@ -76,15 +102,13 @@ def load(m: Machine, f: Form) -> None:
             complete(m, f, lane, to, size)
 
 
-@instruction(
+@copy_instruction(
     f"cp.async.bulk.shared::cta.global.{COMPLETE_TX}.L2::cache_hint?.ignore_oob",
-    lambda f: f"{_OPERANDS}, left:u32, right:u32, [bar]{policy(f)}",
-    Unit.TMA,
-    since="sm_90",
+    f"{_OPERANDS}, left:u32, right:u32, [bar], {POLICY}",
 )
 def load_ragged(m: Machine, f: Form) -> None:
     """The ignored bytes at both ends need not exist, and their copies are indeterminate: we leave them as they were."""
-    with each_issuer(m) as lane:
+    with each_issuer(m, "bulk") as lane:
         size, left, right = size_of(m, lane), m.scalar("left", lane), m.scalar("right", lane)
         to, source = m.lane_address("to", lane), m.lane_address("source", lane)
         problem = "ignore_oob skips {} and {} bytes; each may be 0 to 15"
@@ -98,7 +122,7 @@ def load_ragged(m: Machine, f: Form) -> None:
         complete(m, f, lane, to, size)
 
 
-def reduces_in_global(f: Form) -> bool:
+def _reduces_in_global(f: Form) -> bool:
     is_typed = f.type in TYPES_BY_OPERATION[f.operation] or (f.operation in ("min", "max") and f.type in _HALVES)
     keeps_subnormals = f.operation == "add" and f.type in _HALVES
     return is_typed and (bool(f.noftz) == keeps_subnormals or f.type == "f32")
@@ -108,7 +132,7 @@ def is_ordered_well(f: Form) -> bool:
     """A relaxed copy names its scope, and moves 128 bits at a time."""
     is_relaxed = f.order == "relaxed"
     if f.get("operation"):
-        return is_relaxed == bool(f.scope) and f.order != "weak" and reduces_in_global(f)
+        return is_relaxed == bool(f.scope) and f.order != "weak" and _reduces_in_global(f)
     return is_relaxed == bool(f.scope) == ("b128" in f)
 
 
@@ -118,49 +142,39 @@ def global_access(f: Form) -> Access:
     return TO_GLOBAL if f.get("operation") else GLOBAL
 
 
-@instruction(
+@copy_instruction(
     f"cp.async.bulk.{_ORDER}.global.shared::cta.bulk_group.L2::cache_hint?.cp_mask?.b128?",
-    lambda f: f"{_OPERANDS}{policy(f)}" + ", chosen:u16" * bool(f.cp_mask),
-    Unit.TMA,
-    since="sm_90",
+    f"{_OPERANDS}, {POLICY}, chosen:u16 if cp_mask",
     needs={"cp_mask": "sm_100"},
     valid=is_ordered_well,
-    **ORDERS,
 )
-@instruction(
+@copy_instruction(
     f"cp.reduce.async.bulk.{_ORDER}.global.shared::cta.bulk_group.L2::cache_hint?.<operation>.noftz?.<type>",
-    lambda f: f"{_OPERANDS}{policy(f)}",
-    Unit.TMA,
-    since="sm_90",
+    f"{_OPERANDS}, {POLICY}",
     valid=is_ordered_well,
     **REDUCTIONS,
-    **ORDERS,
 )
 def store(m: Machine, f: Form) -> None:
-    with each_issuer(m) as lane:
+    with each_issuer(m, "bulk") as lane:
         size = size_of(m, lane)
         with when(size != 0):
             put(m, f, global_access(f), m.lane_address("to", lane), size, lane)
 
 
-def reduces_in_cluster(f: Form) -> bool:
+def _reduces_in_cluster(f: Form) -> bool:
     """Shared memory has the 32-bit integer reductions, and 64-bit addition."""
     return f.type in TYPES_BY_OPERATION[f.operation] and (f.type != "u64" or f.operation == "add")
 
 
-@instruction(f"cp.async.bulk.shared::cluster.shared::cta.{COMPLETE_TX}", f"{_OPERANDS}, [bar]", Unit.TMA, since="sm_90")
-@instruction(
-    f"cp.reduce.async.bulk.shared::cluster.shared::cta.{COMPLETE_TX}.<operation>.<type>",
-    f"{_OPERANDS}, [bar]",
-    Unit.TMA,
-    since="sm_90",
-    valid=reduces_in_cluster,
-    operation=OPERATIONS,
-    type="b32 u32 s32 u64",
-)
+_TO_PEER = f"async.bulk.shared::cluster.shared::cta.{COMPLETE_TX}"
+_CLUSTER_REDUCTIONS: dict[str, Any] = {"valid": _reduces_in_cluster, "operation": OPERATIONS, "type": "b32 u32 s32 u64"}
+
+
+@copy_instruction(f"cp.{_TO_PEER}", f"{_OPERANDS}, [bar]")
+@copy_instruction(f"cp.reduce.{_TO_PEER}.<operation>.<type>", f"{_OPERANDS}, [bar]", **_CLUSTER_REDUCTIONS)
 def store_to_peer(m: Machine, f: Form) -> None:
-    require_cluster(m)
-    with each_issuer(m) as lane:
+    _require_cluster(m)
+    with each_issuer(m, "bulk") as lane:
         size = size_of(m, lane)
         with when(size != 0):
             access = _PEER._replace(order="relaxed", scope="gpu") if f.get("operation") else _PEER
@@ -183,66 +197,49 @@ def put(m: Machine, f: Form, access: Access, address: Value, size: Value, lane: 
         m.copy(to, source, size)
 
 
-@instruction(
-    "cp.async.bulk.prefetch.L2.global.L2::cache_hint?",
-    lambda f: f"[source], size:u32{policy(f)}",
-    Unit.TMA,
-    since="sm_90",
-)
-@instruction("cp.async.bulk.prefetch.L2.global.L2::evict_last", "[source], size:u32", Unit.TMA, since=RUBIN)
-@instruction(
-    "applypriority.async.bulk.global?.bulk_group.L2::evict_normal", "[source], size:u32", Unit.TMA, since=RUBIN
-)
+@copy_instruction("cp.async.bulk.prefetch.L2.global.L2::cache_hint?", f"[source], size:u32, {POLICY}")
+@copy_instruction("cp.async.bulk.prefetch.L2.global.L2::evict_last", "[source], size:u32", since=RUBIN)
+@copy_instruction("applypriority.async.bulk.global?.bulk_group.L2::evict_normal", "[source], size:u32", since=RUBIN)
 def prefetch(m: Machine, f: Form) -> None:
     """A hint: it changes nothing and never faults."""
 
 
-_WORDS = "b32 u32 s32 f32 b64 u64 s64 f64"
-
-
-def _size(f: Form) -> int:
-    return value_type(f.type).size * vector_length(f)
+_SUBWORDS, _WORDS = "b8 u8 s8 b16 u16 s16", "b32 u32 s32 f32 b64 u64 s64 f64"
+_async_write = partial(instruction, unit=Unit.MEMORY, since="sm_90", space="shared::cluster")
+_releasing_write = partial(
+    _async_write, since="sm_100", valid=lambda f: f.scope == "sys" or not f.mmio, scope="gpu sys", space="global"
+)
 
 
 @contextmanager
 def _each_write(m: Machine, f: Form, access: Access, size: int) -> Iterator[tuple[Value, Value]]:
     """Each lane, and the host pointer of its destination."""
-    require_cluster(m)
-    with each_bit(m.mask) as lane, m.enqueue("bulk"):
+    _require_cluster(m)
+    with each_issuer(m, "bulk") as lane:
         to = m.lane_address("to", lane)
         if not f.space:
-            problem = f"the generic address {{:#x}} is not in shared memory, where {f.definition.mnemonic}.async writes"
+            problem = f"the generic address {{:#x}} is not in shared memory, where {f.mnemonic}.async writes"
             m.require(is_in_space(m, to, "shared::cluster"), "out-of-bounds", problem, to, lane=lane)
         yield lane, m.locate(access, to, size, lane, align=size, write=True)
         complete(m, f, lane, to, constant(size, U32))
 
 
-@instruction(
+@_async_write(
     f"st.async.<order>?.<space>?.{COMPLETE_TX}.<vec>?.<type>",
     "[to], b:type*vec, [bar]",
-    Unit.MEMORY,
-    since="sm_90",
-    valid=lambda f: _size(f) <= CHUNK,
+    valid=lambda f: vector_bytes(f) <= CHUNK,
     order="weak cluster",
-    space="shared::cluster",
     vec="v2 v4",
     type=f"{_WORDS} b128",
 )
 def store_async(m: Machine, f: Form) -> None:
-    with _each_write(m, f, Access("shared::cluster"), _size(f)) as (lane, to):
+    with _each_write(m, f, Access("shared::cluster"), vector_bytes(f)) as (lane, to):
         for index, value in enumerate(m.scalars("b", lane)):
             to.store(value, index)
 
 
-@instruction(
-    f"red.async.relaxed.cluster.<space>?.{COMPLETE_TX}.<operation>.<type>",
-    "[to], b:type, [bar]",
-    Unit.MEMORY,
-    since="sm_90",
-    valid=reduces_in_cluster,
-    space="shared::cluster",
-    operation=OPERATIONS,
-    type="b32 u32 s32 u64",
+@_async_write(
+    f"red.async.relaxed.cluster.<space>?.{COMPLETE_TX}.<operation>.<type>", "[to], b:type, [bar]", **_CLUSTER_REDUCTIONS
 )
 def reduce_async(m: Machine, f: Form) -> None:
     access, type = Access("shared::cluster", "relaxed", "cluster"), value_type(f.type)
@@ -250,34 +247,12 @@ def reduce_async(m: Machine, f: Form) -> None:
         m.atomic(access, to, type, lambda old: combine(f.operation, f.type, old, m.scalar("b", lane)))
 
 
-def _mmio_is_system_wide(f: Form) -> bool:
-    return f.scope == "sys" or not f.mmio
-
-
-@instruction(
-    "st.async.mmio?.release.<scope>.<space>?.<type>",
-    "[to], b:type",
-    Unit.MEMORY,
-    since="sm_100",
-    valid=_mmio_is_system_wide,
-    scope="gpu sys",
-    space="global",
-    type=f"b8 u8 s8 b16 u16 s16 {_WORDS}",
-)
+@_releasing_write("st.async.mmio?.release.<scope>.<space>?.<type>", "[to], b:type", type=f"{_SUBWORDS} {_WORDS}")
 def store_with_release(m: Machine, f: Form) -> None:
     m.store(Access("global", "release", f.scope), m.address("to"), [m.get("b")])
 
 
-@instruction(
-    "red.async.mmio?.release.<scope>.<space>?.add.<type>",
-    "[to], b:type",
-    Unit.MEMORY,
-    since="sm_100",
-    valid=_mmio_is_system_wide,
-    scope="gpu sys",
-    space="global",
-    type="u32 s32 u64 s64",
-)
+@_releasing_write("red.async.mmio?.release.<scope>.<space>?.add.<type>", "[to], b:type", type="u32 s32 u64 s64")
 def add_with_release(m: Machine, f: Form) -> None:
     access, type = Access("global", "release", f.scope), value_type(f.type)
     pointers = m.pointers(access, m.address("to"), type.size, write=True)

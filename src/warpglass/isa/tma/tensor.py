@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 from warpglass.codegen.flow import when
 from warpglass.codegen.ops import minimum, trailing_zeros
@@ -13,28 +12,13 @@ from warpglass.codegen.types import S64
 from warpglass.codegen.value import Value, constant
 from warpglass.isa.machine import Access, Machine
 from warpglass.isa.mbarrier import WIDE_MULTICAST, each_destination
-from warpglass.isa.memory import policy
-from warpglass.isa.registry import Form, Unit, instruction
-from warpglass.isa.tma.descriptor import Descriptor, is_one_of
+from warpglass.isa.memory import POLICY, each_issuer
+from warpglass.isa.registry import DATACENTER_BLACKWELL, RUBIN, Form, Unit, instruction
+from warpglass.isa.tma.box import TENSOR_TYPES, Box, FourRows, TensorReduction, Walk, WideColumn, im2col_walk, tile_walk
+from warpglass.isa.tma.bulk import COMPLETE_TX, MULTICASTS, NO_REPORT, OPERATIONS, SHARED, complete, cta_mask
 from warpglass.isa.tma.layout import CHUNK
-from warpglass.isa.tma.rows import Box
-from warpglass.isa.tma.transfer import (
-    BLACKWELL,
-    COMPLETE_TX,
-    MULTICASTS,
-    NO_REPORT,
-    OPERATIONS,
-    RUBIN,
-    SHARED,
-    TENSOR_TYPES,
-    TensorReduction,
-    complete,
-    cta_mask,
-    each_issuer,
-)
-from warpglass.isa.tma.walk import FourRows, Walk, WideColumn, im2col_walk, tile_walk
+from warpglass.isa.tma.tensor_map import TensorMap, is_one_of
 
-_LOAD_MODES = "tile tile::gather4 im2col im2col::w im2col::w::128"
 _WIDE_LOADS, _WIDE_STORE = ("im2col::w", "im2col::w::128"), "im2col_no_offs::w"
 _FOUR_ROWS = ("tile::gather4", "tile::scatter4")
 _DIM_STRIDE = "override::global_dim_stride"
@@ -72,20 +56,22 @@ def _since(f: Form) -> str:
         return RUBIN
     if f.mode in ("tile::gather4", "im2col::w") and f.get("space") == "shared::cta" and not f.group:
         return "sm_100"
-    return BLACKWELL if f.mode in _FOUR_ROWS + _WIDE_LOADS or f.get("group") else "sm_90"
+    return DATACENTER_BLACKWELL if f.mode in _FOUR_ROWS + _WIDE_LOADS or f.get("group") else "sm_90"
 
 
-_COMMON: dict[str, Any] = {
-    "unit": Unit.TMA,
-    "since": _since,
-    "valid": _is_valid,
-    "dim": "1d 2d 3d 4d 5d",
-    "base": "override::global_address",
-    "extents": f"override::global_dim {_DIM_STRIDE}",
-}
+_tensor_copy = functools.partial(
+    instruction,
+    unit=Unit.TMA,
+    since=_since,
+    valid=_is_valid,
+    dim="1d 2d 3d 4d 5d",
+    mode="tile tile::gather4 im2col im2col::w im2col::w::128",
+    base="override::global_address",
+    extents=f"override::global_dim {_DIM_STRIDE}",
+)
 
 
-def _check_store(m: Machine, f: Form, map: Descriptor, coordinates: Sequence[Value]) -> None:
+def _check_store(m: Machine, f: Form, map: TensorMap, coordinates: Sequence[Value]) -> None:
     rows_may_be_negative = m.capability == 107 and f.mode == "tile::scatter4"
     least = functools.reduce(minimum, coordinates[:1] if rows_may_be_negative else coordinates)
     map.require(least >= 0, "a tensor store starts at the coordinate {}; only loads may start below 0", least)
@@ -94,7 +80,7 @@ def _check_store(m: Machine, f: Form, map: Descriptor, coordinates: Sequence[Val
 
 def _walk(m: Machine, f: Form, lane: Value, *, stores: bool) -> Walk:
     is_im2col = f.mode.startswith("im2col")
-    map = Descriptor(m, lane, _rank(f), im2col=is_im2col, wide="::w" in f.mode)
+    map = TensorMap(m, lane, _rank(f), im2col=is_im2col, wide="::w" in f.mode)
     coordinates = [at.to(S64) for at in m.scalars("at", lane)]
     if f.extents:
         problem = "a copy that overrides the tensor's dimensions must start at coordinates of 0"
@@ -114,17 +100,15 @@ def _walk(m: Machine, f: Form, lane: Value, *, stores: bool) -> Walk:
     return tile_walk(map, coordinates)
 
 
-@instruction(
+@_tensor_copy(
     f"cp.async.bulk.tensor.<dim>.<space>.global.<mode>?.{COMPLETE_TX}.{NO_REPORT}?.<multicast>?.<group>?.{_TAIL}",
-    lambda f: f"[to], {_tensor(f)}, [bar]{_offsets(f)}{cta_mask(f)}{policy(f)}",
+    lambda f: f"[to], {_tensor(f)}, [bar]{_offsets(f)}{cta_mask(f)}, {POLICY}",
     space="shared::cta shared::cluster",
-    mode=_LOAD_MODES,
     multicast=MULTICASTS,
     group="cta_group::1 cta_group::2",
-    **_COMMON,
 )
 def load(m: Machine, f: Form) -> None:
-    with each_issuer(m) as lane:
+    with each_issuer(m, "bulk") as lane:
         walk = _walk(m, f, lane, stores=False)
         with each_destination(m, lane) as to:
             Box(m, lane, walk, Access.of(f.space, proxy="async"), to, loads=True).load()
@@ -140,27 +124,25 @@ def _is_distinct(m: Machine, f: Form, lane: Value) -> Value:
     return functools.reduce(operator.or_, map(operator.ne, own, firsts), (lane == first) | int(bool(f.base)))
 
 
-@instruction(
+@_tensor_copy(
     f"cp.async.bulk.tensor.<dim>.global.shared::cta.<mode>?.bulk_group.{_TAIL}",
-    lambda f: f"{_tensor(f)}, [source]{policy(f)}",
+    lambda f: f"{_tensor(f)}, [source], {POLICY}",
     mode=f"tile tile::scatter4 im2col_no_offs {_WIDE_STORE}",
-    **_COMMON,
 )
 def store(m: Machine, f: Form) -> None:
-    with each_issuer(m) as lane, when(_is_distinct(m, f, lane)):
+    with each_issuer(m, "bulk") as lane, when(_is_distinct(m, f, lane)):
         Box(m, lane, _walk(m, f, lane, stores=True), SHARED, m.lane_address("source", lane), loads=False).store()
 
 
-@instruction(
+@_tensor_copy(
     f"cp.reduce.async.bulk.tensor.<dim>.global.shared::cta.<operation>.<mode>?.bulk_group.{_TAIL}",
-    lambda f: f"{_tensor(f)}, [source]{policy(f)}",
+    lambda f: f"{_tensor(f)}, [source], {POLICY}",
     operation=OPERATIONS,
     mode=f"tile im2col_no_offs {_WIDE_STORE}",
-    **_COMMON,
 )
 def reduce(m: Machine, f: Form) -> None:
     types = TENSOR_TYPES[f.operation]
-    with each_issuer(m) as lane:
+    with each_issuer(m, "bulk") as lane:
         walk = _walk(m, f, lane, stores=True)
         problem = f"the tensor map's element type has no .{f.operation} reduction; it must be one of {', '.join(types)}"
         walk.map.require(is_one_of(walk.map.format, types), problem)
@@ -168,20 +150,14 @@ def reduce(m: Machine, f: Form) -> None:
         Box(m, lane, walk, SHARED, m.lane_address("source", lane), loads=False).reduce(reduction)
 
 
-_RUBIN_ONLY: dict[str, Any] = _COMMON | {"since": RUBIN}
-
-
-@instruction(
+@_tensor_copy(
     "applypriority.async.bulk.tensor.<dim>.global?.bulk_group.<mode>?.L2::evict_normal.<base>?.<extents>?",
     lambda f: f"{_tensor(f)}{_offsets(f)}",
-    mode=_LOAD_MODES,
-    **_RUBIN_ONLY,
+    since=RUBIN,
 )
-@instruction(
+@_tensor_copy(
     f"cp.async.bulk.prefetch.tensor.<dim>.L2.global.<mode>?.L2::evict_last?.{_TAIL}",
-    lambda f: f"{_tensor(f)}{_offsets(f)}{policy(f)}",
-    mode=_LOAD_MODES,
-    **_COMMON,
+    lambda f: f"{_tensor(f)}{_offsets(f)}, {POLICY}",
 )
 def prefetch(m: Machine, f: Form) -> None:
     """A hint: it changes nothing and never faults."""

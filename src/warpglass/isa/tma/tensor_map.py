@@ -1,23 +1,41 @@
-"""A tensor map as a copy sees it: bytes that the kernel may have written, read once and then checked."""
+"""Tensor maps in a kernel: as a copy reads and checks them, and as tensormap.replace writes them."""
 
 from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
-from warpglass.codegen.flow import spill, when
-from warpglass.codegen.ops import maximum, minimum, select
+from warpglass.codegen.flow import each_bit, spill, when
+from warpglass.codegen.ops import copy_bytes, maximum, minimum, select, trailing_zeros
 from warpglass.codegen.types import BOOL, S64, U8, U32
 from warpglass.codegen.value import Value, constant, data
+from warpglass.errors import LoadError
 from warpglass.isa.machine import Access, FaultKind, Machine
+from warpglass.isa.memory import SCOPES
+from warpglass.isa.registry import BLACKWELL, Body, Form, Unit, instruction
 from warpglass.isa.tma import layout
-from warpglass.isa.tma.layout import CHUNK, ELEMENT_TYPES, Field
+from warpglass.isa.tma.layout import CHUNK, ELEMENT_TYPES, MAP_ALIGNMENT, MAP_BYTES, MAX_RANK, Field
 
 _USED_WORDS = 16
 _MAP_ACCESS = Access("generic", proxy="tensormap")
 _FORMATS = {element.format: element for element in ELEMENT_TYPES.values()}
 _PACKED = [name for name, element in ELEMENT_TYPES.items() if element.is_packed]
+
+_EXTENTS = {
+    "box_dim": layout.BOX_LESS_ONE,
+    "global_dim": layout.SIZE_LESS_ONE,
+    "element_stride": layout.ELEMENT_STRIDE_LESS_ONE,
+}
+# Each field, and how many of its codes a copy supports.
+_MODES = {
+    "interleave_layout": (layout.INTERLEAVE, len(layout.INTERLEAVES)),
+    "swizzle_mode": (layout.SWIZZLE, len(layout.SWIZZLES)),
+    "swizzle_atomicity": (layout.SWIZZLE_ATOMICITY, len(layout.SWIZZLE_ATOMS)),
+    "fill_mode": (layout.FILLS_NAN, 2),
+}
 
 
 def is_one_of(format: Value, types: Iterable[str]) -> Value:
@@ -33,7 +51,7 @@ def _looked_up(table: Iterable[int], code: Value) -> Value:
     return data(bytes(table)).load(U8, code).to(S64)
 
 
-class Descriptor:
+class TensorMap:
     """The fields of the map that the operand `map` points to in one lane, after any overrides.
 
     Numbers are scalar S64. `strides` are in bytes, and start at dimension 1.
@@ -149,3 +167,92 @@ class Descriptor:
             is_aligned = functools.reduce(operator.or_, self.strides, self.address) & layout.PADDED_ALIGNMENT - 1 == 0
             problem = f"a padded type needs a global address and strides in multiples of {layout.PADDED_ALIGNMENT}"
             self.require(is_aligned, problem, kind="misaligned")
+
+
+def _replace(name: str, type: str, operands: str, **details: Any) -> Callable[[Body], Body]:
+    syntax, since = f"tensormap.replace.tile.{name}.<space>?.b1024.{type}", f"sm_90a {BLACKWELL}"
+    return instruction(syntax, f"[map], {operands}", Unit.MEMORY, since=since, space="global shared::cta", **details)
+
+
+@contextmanager
+def _each_map(m: Machine, f: Form) -> Iterator[tuple[Value, Value]]:
+    with each_bit(m.mask) as lane:
+        address = m.lane_address("map", lane)
+        yield lane, m.locate(Access.of(f.space), address, MAP_BYTES, lane, align=8, write=True, what="a tensor map")
+
+
+def _write(map: Value, field: Field, value: Value | int) -> None:
+    """As on the hardware, a value too large for its field loses its high bits."""
+    word, shift = divmod(field.start, 32)
+    map.store(map.load(U32, word) & ~(field.mask << shift) | (value & field.mask) << shift, word)
+
+
+def _below(m: Machine, f: Form, name: str, count: int) -> int:
+    value = m.constant(name)
+    if not 0 <= value < count:
+        raise LoadError(f"{f.opcode} supports a {name} from 0 to {count - 1}, not {value}")
+    return value
+
+
+@_replace("global_address", "b64", "value:b64")
+def replace_address(m: Machine, f: Form) -> None:
+    with _each_map(m, f) as (lane, map):
+        map.store(m.scalar("value", lane))
+
+
+@_replace("rank", "b32", "value:b32")
+def replace_rank(m: Machine, f: Form) -> None:
+    with _each_map(m, f) as (lane, map):
+        _write(map, layout.RANK_LESS_ONE, m.scalar("value", lane))
+
+
+@_replace("<field>", "b32", "#dimension, value:b32", field=" ".join(_EXTENTS))
+def replace_extent(m: Machine, f: Form) -> None:
+    with _each_map(m, f) as (lane, map):
+        _write(map, _EXTENTS[f.field].of(_below(m, f, "dimension", MAX_RANK)), m.scalar("value", lane) - 1)
+
+
+@_replace("global_stride", "b64", "#dimension, value:b64")
+def replace_stride(m: Machine, f: Form) -> None:
+    """The map has no room for a stride's low four bits, so the hardware drops them."""
+    dimension = _below(m, f, "dimension", MAX_RANK - 1)
+    with _each_map(m, f) as (lane, map):
+        chunks = m.scalar("value", lane) // CHUNK
+        _write(map, layout.STRIDE_LOW.of(dimension), chunks.to(U32))
+        _write(map, layout.STRIDE_HIGH.of(dimension), (chunks >> layout.STRIDE_LOW.width).to(U32))
+
+
+@_replace("elemtype", "b32", "#code")
+def replace_element_type(m: Machine, f: Form) -> None:
+    """ptxas sets the TF32 bit and never clears it."""
+    element = list(ELEMENT_TYPES.values())[_below(m, f, "code", len(ELEMENT_TYPES))]
+    with _each_map(m, f) as (_, map):
+        _write(map, layout.FORMAT, element.format)
+        if element.rounds_to_tf32:
+            _write(map, layout.ROUNDS_TO_TF32, 1)
+
+
+@_replace("<field>", "b32", "#code", needs={"swizzle_atomicity": BLACKWELL}, field=" ".join(_MODES))
+def replace_mode(m: Machine, f: Form) -> None:
+    field, codes = _MODES[f.field]
+    with _each_map(m, f) as (_, map):
+        _write(map, field, _below(m, f, "code", codes))
+
+
+@instruction(
+    "tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.<scope>.sync.aligned",
+    "[to], [source], #size",
+    Unit.MEMORY,
+    since="sm_90",
+    scope=SCOPES,
+)
+def publish(m: Machine, f: Form) -> None:
+    if m.constant("size") != MAP_BYTES:
+        raise LoadError(f"tensormap.cp_fenceproxy copies {MAP_BYTES} bytes, not {m.constant('size')}")
+    m.converge()
+    lane = trailing_zeros(m.mask)
+    source = m.locate(Access("shared"), m.lane_address("source", lane), MAP_BYTES, lane, align=4, what="a tensor map")
+    to = m.lane_address("to", lane)
+    copy = m.locate(Access("global"), to, MAP_BYTES, lane, align=MAP_ALIGNMENT, write=True, what="a tensor map")
+    copy_bytes(copy, source, MAP_BYTES)
+    m.fence("release", f.scope, "tensormap")
