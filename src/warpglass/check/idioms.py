@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from warpglass.check.dataflow import addresses, inputs_of, items_of, operands, parameter_loads, registers_in
-from warpglass.check.native.instrumentation import STATEFUL
+from warpglass.check.native.forms import STATEFUL
 from warpglass.check.native.state import SCOPE_AT, Scope, Trait
 from warpglass.engine.program.blocks import BasicBlock
 from warpglass.engine.program.ops import Item, Offset, Op

@@ -13,6 +13,7 @@ from importlib import import_module
 
 import numpy as np
 
+from warpglass.check.native.forms import access_of, is_collective, is_observed, is_transfer
 from warpglass.check.native.state import StubInfo
 from warpglass.codegen import jit
 from warpglass.codegen.routine import Native
@@ -22,35 +23,11 @@ from warpglass.engine.native.divergence import handler
 from warpglass.engine.native.fields import GUARD, Field, Kind, Variant
 from warpglass.engine.native.handler import Handler
 from warpglass.engine.program.program import Program
-from warpglass.isa.machine import ALL_LANES, Access
-from warpglass.isa.registry import Form, Unit
+from warpglass.isa.machine import ALL_LANES
+from warpglass.isa.registry import Form
 from warpglass.isa.signature import value_type
 
-STATEFUL = (Unit.MEMORY, Unit.TMA, Unit.TENSOR, Unit.CONTROL)
-_COLLECTIVES = ("shfl", "vote", "match", "redux", "elect", "bar")
 _STUB_INFO = np.dtype(StubInfo)
-
-
-def is_transfer(form: Form) -> bool:
-    """Whether it is an ordinary load or store."""
-    is_simple = form.definition.mnemonic in ("ld", "ldu", "st") and form.definition.family == "memory"
-    return is_simple and bool(form.get("type")) and not form.space.startswith("param")
-
-
-def is_collective(form: Form) -> bool:
-    return form.definition.mnemonic in _COLLECTIVES and any(each.name == "members" for each in form.parameters)
-
-
-def _is_observed(form: Form) -> bool:
-    """Whether an instruction matters to the checker even where all its registers hold values."""
-    mnemonic = form.definition.mnemonic
-    if mnemonic in ("bra", "mma") or (mnemonic == "ld" and form.space.startswith("param")):
-        return False
-    return form.unit in STATEFUL or is_collective(form)
-
-
-def access_of(form: Form) -> Access:
-    return Access.of(form.space, form.get("order"), form.get("scope"))
 
 
 class CheckingMachine(Handler):
@@ -60,7 +37,7 @@ class CheckingMachine(Handler):
 
     @classmethod
     def machine_for(cls, form: Form) -> type[Handler]:
-        return cls if _is_observed(form) and not (is_transfer(form) or is_collective(form)) else Handler
+        return cls if is_observed(form) and not (is_transfer(form) or is_collective(form)) else Handler
 
     def build(self) -> None:
         from warpglass.check.native.handler import CheckingHandler
@@ -105,7 +82,7 @@ class Instrumentation:
         plain = [places for variant, places in variants if CheckingMachine.machine_for(variant.form) is Handler]
         self._unpatched, self._places = set[int]().union(*plain), np.array(list(self._assembly.ops))
         self.table = np.zeros(len(self._places), _STUB_INFO)
-        self.observed = [place for variant, places in variants if _is_observed(variant.form) for place in places]
+        self.observed = [place for variant, places in variants if is_observed(variant.form) for place in places]
         self.attach_stubs(self.observed)
 
     def attach_stubs(self, places: Iterable[int]) -> None:

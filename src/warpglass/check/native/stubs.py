@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 
 from warpglass.check.native import races
+from warpglass.check.native.forms import access_of, is_collective, is_transfer
 from warpglass.check.native.handler import CheckingHandler
-from warpglass.check.native.instrumentation import access_of, is_collective, is_transfer
 from warpglass.check.native.state import WINDOWS, StubInfo
 from warpglass.check.native.support import element, leave_if, number_of
 from warpglass.check.native.vector_clocks import synchronise
