@@ -5,12 +5,12 @@ import shutil
 import signal
 import subprocess
 import sys
-import textwrap
 from importlib.util import find_spec
 
 import psutil
 import pytest
 
+from tests.snippets import kernel_text
 from warpglass.hardware.catalogue import find_gpu
 from warpglass.programs.nvcc import adapted
 from warpglass.toolchain import locate
@@ -20,6 +20,7 @@ LAUNCH = """
 import warpglass as wg
 wg.GPU().load_ptx(".version 8.0 .target sm_80 .address_size 64 .entry k() { ret; }")["k"](2, 32, [])
 """
+RACE = kernel_text(".shared .u32 cell; st.shared.u32 [cell], %t;")
 needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="needs the triton extra")
 
 
@@ -41,10 +42,47 @@ def test_every_process_counts_in_one_report(run, tmp_path):
     assert (report["exit_status"], [each["count"] for each in report["launches"]]) == (7, [2])
 
 
-def test_a_suites_launches_are_checked_where_pytest_is_the_command(run):
-    suite = f"def test():\n{textwrap.indent(LAUNCH, '    ')}"
-    done = run("check", sys.executable, "-m", "pytest", "suite.py", suite_py=suite)
-    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "No findings in 1 launch.")
+@pytest.mark.parametrize(
+    "route",
+    [
+        "{python} -m pytest job.py",
+        "{python} -m pytest --warpglass=a100 job.py",
+        "{python} -m pytest --warpglass=a100 -n 1 job.py",
+        "PYTHONPATH=. {python} -m job fork",
+        "env -u PYTHONPATH {python} job.py spawn",
+        "{python} job.py forkserver",
+    ],
+)
+def test_a_race_is_found_however_its_process_is_started(run, route):
+    job = f"""
+import multiprocessing, sys
+def test():
+    import numpy as np, warpglass as wg
+    wg.GPU().load_ptx({RACE!r})["kernel"](1, 64, [np.zeros(64, np.uint32)])
+if __name__ == "__main__":
+    multiprocessing.get_context(sys.argv[1]).Process(target=test).start()
+"""
+    done = run("check", "sh", "-c", route.format(python=sys.executable), job_py=job)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "1 finding in 1 launch."), done.stdout + done.stderr
+
+
+@needs_torch
+@pytest.mark.parametrize(("flag", "status", "words"), [("-B", 0, "[2.0]"), ("-I", 1, "leave the flag out")])
+def test_torch_has_the_gpu_whatever_pythonpath_is_or_says_why_not(run, flag, status, words):
+    script = f"import sys; sys.path = {sys.path}; import torch; print((torch.ones(1, device='cuda') + 1).tolist())"
+    done = run("run", "PYTHONPATH=.", sys.executable, flag, "-c", script)
+    assert (done.returncode, words in done.stdout + done.stderr) == (status, True), done.stderr
+
+
+@pytest.mark.parametrize("library", ["libcudart.so.13", "libcuda.so.1", "libcublas.so.13"])
+def test_an_executable_gets_our_library_whatever_is_first_in_the_loaders_path(run, library):
+    script = f"""
+echo 'int other(void) {{ return 0; }}' | cc -xc - -shared -Wl,-soname,{library} -o {library}
+echo 'int main(void) {{ return 0; }}' | cc -xc - -L. -Wl,--no-as-needed -l:{library} -o program
+LD_LIBRARY_PATH=$PWD LD_TRACE_LOADED_OBJECTS=1 ./program
+"""
+    (line,) = [line for line in run("run", "sh", "-ec", script).stdout.splitlines() if library in line]
+    assert f"/lib/{library}" in line
 
 
 def test_a_librarys_cubins_are_kept_apart_from_a_real_gpus(run, monkeypatch):

@@ -112,6 +112,13 @@ static void finish(void) {
         warpglass_process.finish();
 }
 
+/* A script may have set PYTHONPATH anew. Python joins the command through a folder in it, and has yet to read it. */
+__attribute__((constructor)) static void restore_python_path(void) {
+    char *startup = getenv("WARPGLASS_STARTUP"), *path = getenv("PYTHONPATH") ?: "", *both;
+    if (startup && !strstr(path, startup) && asprintf(&both, "%s%s%s", startup, *path ? ":" : "", path) > 0)
+        setenv("PYTHONPATH", both, 1), free(both);
+}
+
 #define PYTHON(name) dlsym(RTLD_DEFAULT, name)
 
 static void find_python(void) {

@@ -73,6 +73,9 @@ def _start() -> Server:
     from warpglass.cuda.server import Server
     from warpglass.programs import ranks
 
+    if "torch" in sys.modules and not join.cache_info().currsize:  # it is too late to adapt torch, which holds its lock
+        _stop("torch has no GPU in a Python that was started with -E, -I or -S; leave the flag out")
+        os._exit(1)
     join()
     return Server(Runtime(*ranks.machine(_settings()), _settings().overrun_bytes), _stop)
 

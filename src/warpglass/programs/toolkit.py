@@ -119,16 +119,19 @@ def environment(of: session.Session) -> dict[str, str]:
     if re.search(r"[^\w@%+=,./-]", str(root)):  # the loader splits its lists at spaces, and nvcc uses a shell
         (of.folder / "toolkit").symlink_to(root)
         root = of.folder / "toolkit"
+    # A library that is already loaded is not looked for, so a script may put NVIDIA's own first in LD_LIBRARY_PATH.
+    stand_ins = [str(root / "lib" / each.soname) for each in libraries.LIBRARIES]
     found |= {
         # Commands that come with our packages, such as ninja and torchrun, are found though no venv is active.
         "PATH": os.pathsep.join([_before("PATH", root / "bin"), sysconfig.get_path("scripts")]),
         "LD_LIBRARY_PATH": _before("LD_LIBRARY_PATH", root / "lib"),
-        "LD_PRELOAD": _before("LD_PRELOAD", root / "lib" / libraries.ALL),
+        "LD_PRELOAD": os.pathsep.join([_before("LD_PRELOAD", root / "lib" / libraries.ALL), *stand_ins]),
         "ASAN_OPTIONS": _before("ASAN_OPTIONS", "verify_asan_link_order=0"),
         "TRITON_LIBCUDA_PATH": str(root / "lib"),
         "TORCH_DISABLE_NATIVE_JIT": "1",  # or torch would compile kernels to replace operators that we replace
         "TORCH_COMPILE_CACHE_KEY_TAG": _before("TORCH_COMPILE_CACHE_KEY_TAG", "warpglass"),  # a GPU may share the cache
         "USE_PYTORCH_KERNEL_CACHE": "0",  # it holds cubins alone
+        "WARPGLASS_STARTUP": str(_STARTUP),
         "WARPGLASS_PYTHON": sys.executable,
         "WARPGLASS_LIBPYTHON": _python_library(),
     }

@@ -11,7 +11,7 @@ import pytest
 
 from warpglass.frameworks.hooks import after_import
 from warpglass.hardware.catalogue import find_gpu
-from warpglass.programs import member
+from warpglass.programs import member, session
 from warpglass.runtime.host import host
 from warpglass.runtime.options import Options, Settings, checked_threads, host_cores
 
@@ -37,6 +37,9 @@ def activate(config: pytest.Config, options: argparse.Namespace) -> None:
         from warpglass.programs.pytest_plugin.checking import Checking
 
         config.pluginmanager.register(Checking(options, settings), "warpglass-checking")
+    elif os.path.isdir(os.environ.get(session.VARIABLE, "")) and session.settings().observers:
+        settings = session.settings()
+        host.notice(f"the command around pytest gives it the {settings.spec.title}, so --warpglass options are ignored")
     else:
         member.enter(settings)
     if workers > 1 and "OMP_NUM_THREADS" not in os.environ:
