@@ -60,5 +60,24 @@ int main(int count, char **words) {
     EXPECT(!pclose(child) && !cudaMemcpy(pinned, data[0], 16, cudaMemcpyDeviceToHost) && pinned[3] == 3 * 8);
     for (int gpu = 0; gpu < 2; gpu++) EXPECT(!ncclCommDestroy(comms[gpu]) && !cudaFree(data[gpu]));
     EXPECT(!cudaFreeHost(pinned));
+
+    // What is set on the second GPU, or allocated there by a graph, shows there alone, and outlives the first's reset.
+    cudaGraph_t graph;
+    cudaGraphExec_t launchable;
+    cudaSetDevice(1), cudaDeviceSetLimit(cudaLimitPrintfFifoSize, 4 << 20), cudaSetDeviceFlags(cudaDeviceScheduleYield);
+    cudaDeviceSetCacheConfig(cudaFuncCachePreferL1);
+    cudaStreamBeginCapture(streams[1], cudaStreamCaptureModeGlobal), cudaMallocAsync(&pooled, 16, streams[1]);
+    cudaStreamEndCapture(streams[1], &graph), cudaGraphInstantiate(&launchable, graph);
+    EXPECT(!cudaGraphLaunch(launchable, streams[1]) && !cudaDeviceSynchronize());
+    for (int gpu = 0; gpu < 2; gpu++) {
+        size_t limit, used;
+        unsigned flags;
+        cudaFuncCache cache;
+        cudaSetDevice(gpu), cudaDeviceGetLimit(&limit, cudaLimitPrintfFifoSize), cudaGetDeviceFlags(&flags);
+        cudaDeviceGetCacheConfig(&cache), cudaDeviceGetGraphMemAttribute(gpu, cudaGraphMemAttrUsedMemCurrent, &used);
+        EXPECT((limit == 4 << 20) == gpu && !!(flags & cudaDeviceScheduleYield) == gpu && !!cache == gpu && !!used == gpu);
+        EXPECT(cudaMemPoolDestroy(pool) == cudaErrorInvalidValue);
+        EXPECT(gpu ? !cudaFree(pooled) : !cudaDeviceReset());
+    }
     puts("all hold");
 }

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
+from collections import defaultdict
 from ctypes import c_char, c_int32, c_uint64
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from warpglass.api.gpu import GPU
 from warpglass.cuda.abi import Device, Int, Interface, Pointer, Size, UInt
 from warpglass.cuda.runtime.memory import Allocations
 from warpglass.cuda.runtime.state import Runtime
@@ -128,11 +131,17 @@ def uuid_of(spec: GpuSpec, slot: int) -> bytes:
     return hashlib.blake2b(spec.name.encode() + b"+" * slot, digest_size=16).digest()
 
 
+@dataclass
+class _Settings:
+    limits: dict[int, int] = field(default_factory=_LIMITS.copy)
+    flags: int = 0
+    cache_preference: int = 0
+
+
 class Devices(Interface):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
-        self._spec, self._limits = self.gpu.spec, dict(_LIMITS)
-        self._flags = self._cache_preference = 0
+        self._spec, self._settings = self.gpu.spec, defaultdict[GPU, _Settings](_Settings)
 
     def _bus(self, device: int) -> int:
         return self.runtime.gpus[device].device.slot
@@ -184,16 +193,16 @@ class Devices(Interface):
         self.gpu.synchronize()
 
     def cudaSetDeviceFlags(self, flags: UInt) -> None:
-        self._flags = flags
+        self._settings[self.gpu].flags = flags
 
     def cudaGetDeviceFlags(self, out: Pointer) -> None:
-        pointers.write_int(out, self._flags | _MAP_HOST)
+        pointers.write_int(out, self._settings[self.gpu].flags | _MAP_HOST)
 
     def cudaDeviceSetCacheConfig(self, preference: UInt) -> None:
-        self._cache_preference = preference
+        self._settings[self.gpu].cache_preference = preference
 
     def cudaDeviceGetCacheConfig(self, out: Pointer) -> None:
-        pointers.write_int(out, self._cache_preference)
+        pointers.write_int(out, self._settings[self.gpu].cache_preference)
 
     def cudaDeviceGetSharedMemConfig(self, out: Pointer) -> None:
         pointers.write_int(out, _FOUR_BYTE_BANKS)
@@ -203,7 +212,7 @@ class Devices(Interface):
 
     def cudaDeviceGetLimit(self, out: Pointer, limit: Int) -> None:
         require(limit in _LIMITS, Status.UNSUPPORTED_LIMIT)
-        pointers.write_word(out, self._limits[limit])
+        pointers.write_word(out, self._settings[self.gpu].limits[limit])
 
     def cudaDeviceSetLimit(self, limit: Int, value: Size) -> None:
         require(limit in _LIMITS, Status.UNSUPPORTED_LIMIT)
@@ -215,15 +224,14 @@ class Devices(Interface):
         elif limit == _HEAP and value != device.heap_bytes:
             require(value <= self.memory.free_bytes, Status.OUT_OF_MEMORY)
             require(device.resize_heap(value), reason="the heap's size is fixed once a kernel has allocated from it")
-        self._limits[limit] = value
+        self._settings[self.gpu].limits[limit] = value
 
     def cudaDeviceReset(self) -> None:
         """Allocations from pools outlive it."""
         gpu = self.gpu
         gpu.reset(kept=Allocations.of(self.runtime).pooled)
-        if self._limits[_HEAP] != _LIMITS[_HEAP]:
+        if self._settings.pop(gpu, _Settings()).limits[_HEAP] != _LIMITS[_HEAP]:
             gpu.device.resize_heap(_LIMITS[_HEAP])
-        self._limits, self._flags, self._cache_preference = dict(_LIMITS), 0, 0
         for thing in self.handles.all():
             stream = thing.task.stream if isinstance(thing, Event) and thing.task else thing
             if isinstance(stream, Event) or (isinstance(stream, Stream) and stream.device == gpu.device.number):

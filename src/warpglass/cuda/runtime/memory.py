@@ -59,7 +59,7 @@ class Allocations(Interface):
         self.pooled: dict[int, tuple[Pool, int]] = {}  # the pool and the size of each live address that has one
         self._default_pools: dict[tuple[Kind, int], Pool] = {}  # by kind and device
         self._chosen_pools: dict[tuple[Kind, int], Pool] = {}
-        self._graph_pool = Pool()
+        self._graph_pools = [Pool() for _ in runtime.gpus]
         self.of_graphs: dict[int, GraphAllocation] = {}  # live or not
 
     def _allocate(self, out: int, size: int, kind: Kind, flags: int = 0) -> None:
@@ -179,10 +179,11 @@ class Allocations(Interface):
     def allocation_node(self, address: int) -> Work:
         """A graph's allocation keeps its address, and is live only from its node until it is freed."""
         made = self.of_graphs[address] = GraphAllocation(region := self.memory.owned(address, *_POOLED))
+        pool = self._graph_pools[region.device]
 
         def allocate() -> None:
             self.memory.restore(region)
-            self._enter_pool(self._graph_pool, address, region.size)
+            self._enter_pool(pool, address, region.size)
 
         return MemoryNode(NodeType.ALLOCATE, made, allocate)
 
@@ -242,7 +243,7 @@ class Allocations(Interface):
         pointers.write_int(out, _READ_WRITE * is_reached)
 
     def cudaMemPoolDestroy(self, handle: Pointer) -> None:
-        require(self.handles.find(handle) is not self._default_pool(Kind.DEVICE, self.gpu.device.number))
+        require(self.handles.find(handle) not in self._default_pools.values())
         pool = self.handles.drop(handle, Pool)
         self._chosen_pools = {key: each for key, each in self._chosen_pools.items() if each is not pool}
 
@@ -264,12 +265,12 @@ class Allocations(Interface):
 
     def cudaDeviceGetGraphMemAttribute(self, device: Device, attribute: UInt, out: Pointer) -> None:
         require(attribute < len(_GRAPH_FIGURES))
-        pointers.write_word(out, self._graph_pool.attributes.get(_GRAPH_FIGURES[attribute], 0))
+        pointers.write_word(out, self._graph_pools[device].attributes.get(_GRAPH_FIGURES[attribute], 0))
 
     def cudaDeviceSetGraphMemAttribute(self, device: Device, attribute: UInt, source: Pointer) -> None:
         require(attribute < len(_GRAPH_FIGURES) and _GRAPH_FIGURES[attribute] in (_USED_PEAK, _RESERVED_PEAK))
         require(pointers.read_words(source, 1) == [0])
-        self._graph_pool.attributes[_GRAPH_FIGURES[attribute]] = 0
+        self._graph_pools[device].attributes[_GRAPH_FIGURES[attribute]] = 0
 
 
 def _kind_and_device(location: int, allocation_type: int) -> tuple[Kind, int]:
