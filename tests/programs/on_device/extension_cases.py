@@ -25,3 +25,9 @@ def test_an_extension_needs_no_settings():
         stream.wait_stream(torch.cuda.default_stream())
         torch.ops.cases.square_(x)
         assert (x + 1).tolist() == [1, 2, 5, 10]
+
+
+def test_a_kernel_that_torch_compiles_with_nvrtc():
+    kernel = torch.cuda._compile_kernel("__global__ void twice(float *x) { x[threadIdx.x] *= 2; }", "twice")
+    kernel(block=(4, 1, 1), args=[x := torch.arange(4.0, device="cuda")])
+    assert x.tolist() == [0, 2, 4, 6]

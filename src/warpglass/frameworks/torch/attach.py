@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import ctypes
 import importlib
 import itertools
 import os
@@ -47,6 +48,7 @@ def install(serve: Serve, settings: Settings) -> None:
     allocator.install(settings.overrun_bytes)
     serve.when_started(_connect)
     _adapt_kineto(serve)
+    around(*private.NVRTC_LOADER)(_watched_nvrtc)
     if settings.is_profiled:
         from warpglass.frameworks.torch import origins
 
@@ -98,6 +100,13 @@ def _kernel(serve: Serve, name: str, original: Any, module: str) -> Callable[...
         return operator(keys, args, kwargs)
 
     return kernel
+
+
+def _watched_nvrtc(load: Callable[[], Any]) -> Any:
+    """A library's own handle passes by our function of the same name, which keeps each cubin's PTX."""
+    library = load()
+    library.nvrtcGetCUBIN = ctypes.CDLL(None).nvrtcGetCUBIN
+    return library
 
 
 def _connect(server: Server) -> None:

@@ -49,6 +49,7 @@ TRUNCATED_NORMAL = "_no_grad_trunc_normal_"  # in torch.nn.init
 # In torch.autograd.profiler.
 PREPARE_PROFILER, ENABLE_PROFILER, DISABLE_PROFILER = "_prepare_profiler", "_enable_profiler", "_disable_profiler"
 TOGGLE_PROFILER = "_toggle_collection_dynamic"
+NVRTC_LOADER = torch.cuda._utils, "_get_nvrtc_library"
 REPEATER = "torch.utils.benchmark", "Timer._timeit"
 
 _keys = _C.DispatchKeySet
