@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jinja2
-
 from warpglass.llm.memory import gibibytes
 from warpglass.report.llm import text
 from warpglass.report.llm.document import Json
-from warpglass.report.profile import roofline as frame
+from warpglass.report.profile.page import templates
 from warpglass.report.profile.roofline import BOTTOM, LEFT, RIGHT, TOP, Axis
-from warpglass.report.profile.words import counted, figure, percent, scaled
+from warpglass.report.profile.words import counted, figure, scaled
 
 _MOST_SECTIONS = 24
 
@@ -57,18 +55,8 @@ def page(document: Json) -> str:
 
 
 def rendered(template: str, **values: object) -> str:
-    loaders = [jinja2.PackageLoader(f"warpglass.report.{name}") for name in ("llm", "profile")]
-    environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader(loaders),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["percent"] = percent
     charts = {"frontier": frontier, "roofline": roofline, "memory_bars": memory_bars}
-    environment.globals |= {"groups": {}, "frame": frame, "charts": charts, "text": text}
-    return environment.get_template(template).render(**values)
+    return templates().get_template(template, globals={"groups": {}, "charts": charts, "text": text}).render(**values)
 
 
 def _axes(xs: Sequence[float], ys: Sequence[float]) -> tuple[Axis, Axis]:

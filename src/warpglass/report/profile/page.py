@@ -70,9 +70,10 @@ def hierarchy(profile: Profile) -> dict[str, Level]:
 
 
 @functools.cache
-def _templates() -> jinja2.Environment:
+def templates() -> jinja2.Environment:
+    """Those of serving too, whose pages have the same style."""
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("warpglass.report.profile"),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(f"warpglass.report.{name}") for name in ("profile", "llm")]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -81,7 +82,7 @@ def _templates() -> jinja2.Environment:
     environment.filters |= {"percent": words.percent, "duration": words.duration, "scaled": words.scaled}
     environment.filters["group"] = _GROUP_OF.__getitem__
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.globals |= {"groups": _GROUPS, "frame": roofline}
+    environment.globals["frame"] = roofline
     return environment
 
 
@@ -93,7 +94,7 @@ def page(runs: Sequence[Run], program: str | None = None, comparisons: Sequence[
     shown = [cell.launches for row in rows for cell in row.cells if cell.launches][:_MOST_SECTIONS]
     owners = {launches: run for run in runs for launches in run.launches}
     sections = [_section(overview.summary(launches), launches, owners[launches]) for launches in shown]
-    template = _templates().get_template("page.html")
+    template = templates().get_template("page.html", globals={"groups": _GROUPS})
     return template.render(
         title=words.file_name(program) if program else sections[0]["summary"].kernel,
         overview=overview if program else None,
@@ -107,7 +108,7 @@ def page(runs: Sequence[Run], program: str | None = None, comparisons: Sequence[
 
 def embedded(runs: Sequence[Run]) -> str:
     """The page in a sandboxed frame, so that its styles and script cannot reach the notebook around it."""
-    return _templates().get_template("embedded.html").render(page=page(runs))
+    return templates().get_template("embedded.html").render(page=page(runs))
 
 
 def _activity(run: Run) -> dict[str, Any]:
