@@ -98,19 +98,27 @@ class Tiled(NamedTuple):
         return float(self.batch * -(-self.m // 64) * -(-self.n // 64) * max(1, self.k // 1024))
 
     def busy_us(self, chip: Chip, figures: Sequence[Any], latency: Any, overlap: Any) -> Any:
-        slowdown, feed, store, start, merge = figures
-        height, width, split = TILES[self.tiles]
+        (*own, merge), (height, width, split) = figures, TILES[self.tiles]
+        is_stack = isinstance(self.m, np.ndarray)
+        cycles = _tile_cycles.__wrapped__ if is_stack else _tile_cycles
+        step, ends = cycles(self.tiles, chip, self.rate, self.a_bytes, self.b_bytes, *own)
         down = np.ceil(self.m / height)
-        down = down + self.ragged * (np.maximum(1, self.m / height + 0.5) - down)
+        if is_stack or self.ragged:
+            down = down + self.ragged * (np.maximum(1, self.m / height + 0.5) - down)
         waves = np.ceil(down * np.ceil(self.n / width) * split * self.batch / chip.sms)
-        area = height * width
-        math = area * (2 * slowdown / self.rate)
-        fed = (height * self.a_bytes + width * self.b_bytes) * (feed / chip.feed)
-        step = np.sqrt(np.hypot(math * math, fed * fed))
-        tile = np.ceil(self.k / _K_STEP / split) * _K_STEP * step + (area * store + start)
+        tile = np.ceil(self.k / _K_STEP / split) * _K_STEP * step + ends
         merging = (split > 1) * (merge + split * (8 * self.batch * self.m * self.n / chip.l2_rate))
-        best = (waves * tile / chip.clock + merging).min(-1, keepdims=True)
-        return best if np.ndim(self.m) else best.item()
+        each = waves * tile / chip.clock + merging
+        return each.min(-1, keepdims=True) if is_stack else each.item(each.argmin())
+
+
+@functools.lru_cache(1 << 10)
+def _tile_cycles(tiles: str, chip: Chip, rate: Any, a_bytes: Any, b_bytes: Any, *figures: Any) -> tuple[Any, Any]:
+    """For each tile: of one step along k, and of starting and storing."""
+    (slowdown, feed, store, start), (height, width, _) = figures, TILES[tiles]
+    math = height * width * (2 * slowdown / rate)
+    fed = (height * a_bytes + width * b_bytes) * (feed / chip.feed)
+    return np.sqrt(np.hypot(math * math, fed * fed)), height * width * store + start
 
 
 Kernel = Streaming | Tiled
