@@ -36,7 +36,7 @@ class Kernel(LoadedKernel):
     def __init__(self, module: Module, program: Program) -> None:
         self.module, self.gpu, self.memory = module, module.gpu, module.gpu.memory
         super().__init__(self.gpu.device, program, module.ptx, self.gpu.numerics == "exact")
-        self._geometry = lru_cache(_KEPT_GEOMETRIES)(partial(checked_geometry, program, self.gpu.spec))
+        self.checked_geometry = lru_cache(_KEPT_GEOMETRIES)(partial(checked_geometry, program, self.gpu.spec))
         self.register_shortage = lru_cache(partial(register_shortage, module.ptx, program.entry, self.gpu.spec))
 
     def __repr__(self) -> str:
@@ -149,7 +149,7 @@ class Kernel(LoadedKernel):
             clustered = None if cluster is None else dimensions("the cluster", cluster)
             shared_bytes = integer("shared_bytes", shared_bytes)
             shape = dimensions("the grid", grid), dimensions("the block", block)
-            geometry = self._geometry(*shape, clustered, shared_bytes)
+            geometry = self.checked_geometry(*shape, clustered, shared_bytes)
             if problem := self.register_shortage(geometry.threads):
                 raise LaunchError(problem)
             params, allocations = pack(places.params, places.param_bytes, args, self.argument_names)

@@ -6,7 +6,7 @@ import math
 
 from warpglass.api.kernel import Kernel
 from warpglass.api.occupancy import resources_of
-from warpglass.engine.geometry import Dim3, checked_geometry
+from warpglass.engine.geometry import Dim3
 from warpglass.errors import LaunchError
 from warpglass.hardware.occupancy import Demand, Occupancy
 from warpglass.hardware.spec import WARP_SIZE
@@ -118,7 +118,8 @@ class Function:
         return launch
 
     def _check_shape(self, grid: Dim3, block: Dim3, shared_bytes: int, cluster: Dim3 | None) -> None:
-        require(all(grid) and all(block), reason=f"the grid {grid} or the block {block} is empty")
+        if not (all(grid) and all(block)):
+            raise CudaError(Status.INVALID_VALUE, f"the grid {grid} or the block {block} is empty")
         require(
             shared_bytes <= self.max_dynamic_shared_bytes,
             reason=f"{shared_bytes} bytes of dynamic shared memory are over its {self.max_dynamic_shared_bytes}; "
@@ -131,7 +132,7 @@ class Function:
             f"{PORTABLE_CLUSTER_BLOCKS} need cudaFuncAttributeNonPortableClusterSizeAllowed",
         )
         try:
-            checked_geometry(self.kernel.program, self._spec, grid, block, cluster, shared_bytes)
+            self.kernel.checked_geometry(grid, block, cluster, shared_bytes)
         except LaunchError as error:
             status = Status.INVALID_CLUSTER_SIZE if "cluster" in str(error) else Status.INVALID_VALUE
             raise CudaError(status, str(error)) from None
