@@ -20,6 +20,8 @@ REPORT_USAGE = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
 
 BACKWARD_THREAD = r"pt_autograd_\d+"
 
+HAS_BFLOAT16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16", "bf16")))
+
 DispatchKey = _C.DispatchKey
 registrations = _C._dispatch_get_registrations_for_dispatch_key
 has_kernel = _C._dispatch_has_kernel_for_dispatch_key

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from warpglass.frameworks.torch.calls import Call, MissingOperatorError, deliver, implements
+from warpglass.frameworks.torch.kernels.native import quickest
 
 aten = torch.ops.aten
 
@@ -102,7 +103,7 @@ class Attention:
 
 
 def _dense_rows(*tensors: Tensor) -> list[Tensor]:
-    return [each if each.stride(-1) == 1 else each.contiguous() for each in tensors]
+    return [each if each.stride(-1) == 1 else each.contiguous() for each in map(quickest, tensors)]
 
 
 def _weights(scores: Tensor, sums: Tensor) -> Tensor:

@@ -7,11 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from warpglass.frameworks.torch import aliases
+from warpglass.frameworks.torch import aliases, private
 from warpglass.frameworks.torch.calls import Call, implements
 
 HALVES = (torch.float16, torch.bfloat16)
 _INTEGERS = (torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8, torch.uint16, torch.uint32, torch.uint64)
+
+
+def quickest(tensor: Tensor) -> Tensor:
+    """In the type that this CPU multiplies fastest."""
+    return tensor if tensor.dtype == torch.bfloat16 and private.HAS_BFLOAT16 else widened(tensor)
 
 
 def widened(tensor: Any) -> Any:

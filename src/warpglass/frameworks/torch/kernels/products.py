@@ -16,7 +16,7 @@ from torch import Tensor
 from warpglass.engine.products import multiply
 from warpglass.frameworks.torch import aliases, private
 from warpglass.frameworks.torch.calls import Call, MissingOperatorError, implements, lays_out
-from warpglass.frameworks.torch.kernels.native import widened
+from warpglass.frameworks.torch.kernels.native import quickest, widened
 
 aten = torch.ops.aten
 
@@ -60,7 +60,8 @@ def _product(call: Call, a: Tensor, b: Tensor, needs_float32: bool = False) -> T
         return _to_tf32(a.resolve_neg()) @ _to_tf32(b.resolve_neg())
     count = a.numel() * b.shape[-1]
     if a.dtype not in _ELEMENT_TYPES or not count or (a.dtype == torch.bfloat16 and count > _MOST_EXACT_BFLOAT16):
-        return a.float() @ b.float() if needs_float32 else None
+        is_slow = a.dtype == torch.bfloat16 and not private.HAS_BFLOAT16
+        return a.float() @ b.float() if needs_float32 or is_slow else None
     gpu, (left, right) = call.gpu, (each.float().reshape(-1, *each.shape[-2:]).numpy() for each in (a, b))
     sums = multiply(left, right, _ELEMENT_TYPES[a.dtype], gpu.spec.capability, gpu.numerics == "exact", gpu.threads)
     return torch.from_numpy(sums).reshape(*a.shape[:-1], b.shape[-1])
@@ -143,9 +144,8 @@ def _convolution_backward_layouts(grad: Tensor, x: Tensor, weight: Tensor, *rest
 
 
 def _operands(call: Call, weight: Tensor, *tensors: Tensor | None) -> list[Any]:
-    """The CPU is slow in float16."""
-    if weight.dtype == torch.float16:
-        return [each if each is None else each.float() for each in (weight, *tensors)]
+    if weight.dtype in _ELEMENT_TYPES:
+        return [each if each is None else quickest(each) for each in (weight, *tensors)]
     if _uses_tf32(call, weight) and weight.shape[1] >= _TENSOR_CORE_CHANNELS:
         return [each if each is None or each.dim() == 1 else _to_tf32(each) for each in (weight, *tensors)]
     return [weight, *tensors]
