@@ -2,6 +2,8 @@
 
 import ctypes
 import struct
+import subprocess
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -179,3 +181,18 @@ def test_every_block_of_a_large_grid_runs_once(threads):
     data = np.zeros(1 + 21_000, np.uint32)
     wg.GPU(threads=threads).load_ptx(kernel_text(body))["kernel"]((100, 30, 7), 3, [data], cluster=(2, 3))
     assert data.tolist() == [63_000] + [3] * 21_000
+
+
+@pytest.mark.parametrize("start", ["threading.Thread(target=work).start()", "atexit.register(work)"])
+def test_launches_and_profiles_work_after_the_main_thread_has_ended(start):
+    script = f"""
+import atexit, threading, numpy as np, warpglass as wg
+kernel = wg.GPU(threads=2).load_ptx({kernel_text("red.global.add.u32 [%data], 1;")!r})["kernel"]
+def work():
+    while threading.main_thread().is_alive():
+        pass
+    kernel(20_000, 32, [data := np.zeros(1, np.uint32)])
+    print(data[0], kernel.profile(4, 32, [data]).time_us > 0)
+{start}"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert (done.stdout, done.stderr) == ("640000 True\n", "")

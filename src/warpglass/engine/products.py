@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import product as combinations
 
@@ -16,6 +15,7 @@ from warpglass.codegen.rounded import ieee_arithmetic
 from warpglass.codegen.routine import routine
 from warpglass.codegen.types import F32, PTR, U32, U64
 from warpglass.codegen.value import Value
+from warpglass.engine.threads import Pool
 from warpglass.isa.machine import LANES
 from warpglass.isa.matrix import arithmetic
 from warpglass.isa.matrix.layouts import COLUMN_BYTES, ELEMENT_BITS, ROWS, TILE_ROWS
@@ -96,7 +96,7 @@ def multiply(a: np.ndarray, b: np.ndarray, element_type: str, capability: int, e
 
     jobs = combinations(range(batch), range(0, rows, _SIDE), range(0, columns, _SIDE))
     if threads > 1 and d.size * depth > _SHARED_WORK:
-        with ThreadPoolExecutor(threads) as pool:
+        with Pool(threads) as pool:
             list(pool.map(run, jobs))
     else:
         for job in jobs:

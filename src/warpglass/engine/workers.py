@@ -10,7 +10,7 @@ import os
 import sys
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from functools import cache
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from warpglass.engine import faults, services
 from warpglass.engine.deadlock import Watch, explain_deadlock
 from warpglass.engine.launch import Launch, Resident
 from warpglass.engine.native.state import Status
+from warpglass.engine.threads import Pool
 from warpglass.errors import KernelFault
 
 _FIRST_SLICE = 1 << 19  # a launch that ends within it wakes no other thread
@@ -27,8 +28,8 @@ _IDLE_SECONDS = 0.001
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="warpglass")
+def _pool() -> Pool:
+    return Pool(MAX_THREADS, thread_name_prefix="warpglass")
 
 
 if sys.platform != "win32":

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -16,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from warpglass.engine.launch import Launch
+from warpglass.engine.threads import Pool
 from warpglass.errors import LaunchError, LoadError
 from warpglass.hardware.occupancy import Demand, Occupancy
 from warpglass.hardware.spec import GpuSpec
@@ -63,7 +63,7 @@ class Model:
     def run(self) -> Outcome:
         tracing = Tracing(self.prepare)
         launch, sites = tracing.launch, tracing.sites
-        with ThreadPoolExecutor(launch.device.threads) as pool:
+        with Pool(launch.device.threads) as pool:
             placing = pool.submit(self._place, launch, sites)
             if launch.program.polls_memory:
                 tracing.abreast = placing.result().dispatch.wave

@@ -243,6 +243,19 @@ def test_half_precision_references(dtype):
         q @ q.float().mT
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_large_half_precision_operators_keep_their_type_and_round_once(dtype):
+    operators = [
+        (F.linear, [(1024, 512), (512, 512), (512,)]),
+        (F.conv2d, [(2, 16, 20, 20), (8, 16, 3, 3), (8,)]),
+        (F.scaled_dot_product_attention, [(1, 2, 64, 32)] * 3 + [(64, 64)]),
+    ]
+    for operator, shapes in operators:
+        given = [torch.randn(shape).to(dtype) for shape in shapes]
+        found = operator(*(each.cuda() for each in given))
+        assert_close(found.cpu(), operator(*(each.double() for each in given)).to(dtype), atol=1e-2, rtol=1e-2)
+
+
 def test_half_precision_gradients_are_summed_in_float32():
     x = torch.randn(8192, 8, device="cuda").half()
     bias = torch.zeros(8, device="cuda", dtype=torch.half, requires_grad=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import zlib
 from collections.abc import Callable, Container, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
@@ -15,6 +14,7 @@ from warpglass.engine import workers
 from warpglass.engine.launch import Launch, Observer, Resident
 from warpglass.engine.memory import Allocation, Range
 from warpglass.engine.program.ops import Known, Op
+from warpglass.engine.threads import Pool
 from warpglass.ptx.steering import address_origins
 from warpglass.timing.jit import Array, compiled, concatenated
 from warpglass.timing.native.dependence import needed, predicated
@@ -224,7 +224,7 @@ class Tracing:
                 self.survey_modes[place // 8] = Mode.SKIPPED if is_unseen else Mode.DRY
 
     def in_parallel(self, undo: UndoLog, job: Callable[[Array], _Result], batches: Sequence[Array]) -> list[_Result]:
-        with ThreadPoolExecutor(self.launch.device.threads) as pool:
+        with Pool(self.launch.device.threads) as pool:
             try:
                 return list(pool.map(job, batches))
             except BaseException as error:

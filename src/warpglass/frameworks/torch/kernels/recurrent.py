@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from warpglass.engine.threads import Pool
 from warpglass.frameworks.torch import private
 from warpglass.frameworks.torch.calls import Call, implements, lays_out
 from warpglass.frameworks.torch.kernels.native import widened
@@ -94,7 +94,7 @@ def _stack_backward(
         dx, dh, dc, *dweights = (each if each is None else next(found) for each in inputs)
         return dx, dh, dc, dweights
 
-    with ThreadPoolExecutor(1) as pool:  # this thread may be in the middle of the program's backward pass
+    with Pool(1) as pool:  # this thread may be in the middle of the program's backward pass
         return pool.submit(differentiate).result()
 
 
