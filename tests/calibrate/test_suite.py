@@ -109,7 +109,7 @@ def test_clusters_with_an_sm_in_common_share_a_gpc():
 
 
 def test_only_a_rate_near_a_power_of_two_is_rounded_to_it():
-    assert [bench.width(rate) for rate in (123.4, 3.76, 1365)] == [128, 4, 1365]
+    assert [bench.width(rate) for rate in (123.4, 118, 3.76, 1365)] == [128, 128, 4, 1365]
 
 
 def test_the_command_writes_a_file_that_loads(calibrate):
