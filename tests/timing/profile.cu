@@ -141,3 +141,10 @@ extern "C" __global__ void skip(float* x, int rounds, int lanes) {
     }
   x[threadIdx.x] = v;
 }
+
+extern "C" __global__ void polynomial(float* x, const float* coefficients, int first) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  float sum = 0;
+  for (int power = 0; power < 16; power++) sum = sum * x[i] + coefficients[first + power];
+  x[i] = sum;
+}

@@ -101,6 +101,17 @@ def test_a_stream_runs_at_the_bandwidth_of_dram(cuda_module):
     assert max(usual.stalls, key=usual.stalls.get) == "long_scoreboard"
 
 
+def test_a_small_table_costs_dram_nothing_whether_or_not_its_line_is_sampled(cuda_module, monkeypatch):
+    count, slow = 1 << 18, override(cuda_module.gpu.spec, {"dram.bandwidth": 100})
+    launches = [(count // 256, 256, (floats(count), floats(128), first)) for first in range(0, 128, 32)]
+    whole = cuda_module["polynomial"].profile(*launches[0], spec=slow)
+    monkeypatch.setattr(survey, "REQUESTS", count // 8)
+    for launch in launches:
+        sampled = cuda_module["polynomial"].profile(*launch, spec=slow)
+        assert sampled.metrics["dram__bytes_read.sum"] == pytest.approx(4 * count, rel=0.02)
+        assert sampled.time_us == pytest.approx(whole.time_us, rel=0.1)
+
+
 def test_sectors_written_in_part_are_read_from_dram_first(cuda_module):
     small = override(cuda_module.gpu.spec, {"l2_bytes": 1 << 20})
     whole, part = (

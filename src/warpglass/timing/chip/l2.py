@@ -38,6 +38,7 @@ _WAYS = 16
 _NEARLY_COVERED = 0.75  # what is left is taken to be the ends of a run, which the next warps write
 _REGION_LINES, _ROW_LINES = 256, 32
 _MASK_BITS = 62
+_BUSY = 16  # requests of a site that the sample would hold, if they were for different lines
 _AHEAD = 4  # requests, for which the host prefetches
 _LONG_AGO = -1 << 40
 
@@ -238,7 +239,7 @@ def _order(times: Array, sms: Array, batch: int) -> Array:
     return order
 
 
-def _rates(cells: Array, covered: Array) -> Array:
+def _rates(cells: Array, covered: Array, is_table: Array) -> Array:
     """A cell with few requests leans on its site's mean, and a site with few on the kernel's."""
     rates = np.zeros(cells.shape, RATE)
     rates["covered"] = covered[:, None, None]
@@ -248,6 +249,7 @@ def _rates(cells: Array, covered: Array) -> Array:
         overall = counts.sum() / max(sectors.sum(), 1)
         by_site = (counts.sum((1, 2), keepdims=True) + 0.01 * overall) / (sectors.sum((1, 2), keepdims=True) + 0.01)
         rates[rate] = (counts + 0.01 * by_site) / (sectors + 0.01)
+    rates["cost"][is_table] = 0
     return rates
 
 
@@ -307,11 +309,13 @@ def passes(
     shares[parts[-1]] += unsurveyed / np.count_nonzero(parts == parts[-1])
     for first_turn in itertools.count(0, len(requests)):
         compiled(_replay, replay)(first_turn)
-        scale = survey.tallies["sectors"].sum() / max(cells["sectors"].sum(), 1)
+        # A busy site that the sample missed keeps to a few lines, which stay in the L2.
+        is_table = (cells["sectors"].sum((1, 2)) == 0) & (survey.tallies["requests"] > survey.lines_per_sample * _BUSY)
         read, written, missed = (
-            float(cells[key].sum((0, 2)) @ shares * scale) for key in ("read", "written", "missed")
+            float(cells[key].sum((0, 2)) @ shares * survey.lines_per_sample) for key in ("read", "written", "missed")
         )
-        yield L2Behaviour(_rates(cells, replay.covered), parts, read, written, missed, hot, int(setup["longest"][0]))
+        rates = _rates(cells, replay.covered, is_table)
+        yield L2Behaviour(rates, parts, read, written, missed, hot, int(setup["longest"][0]))
         cells[:], replay.sets["filled"], replay.sets["asked"] = 0, _LONG_AGO, _LONG_AGO
         if unsurveyed and read + written > spec.l2_bytes / 2:  # The rest of the grid pushes it all out.
             replay.sets["line"] = 0
