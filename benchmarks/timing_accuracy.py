@@ -35,7 +35,8 @@ COUNTERS = (
 )
 LEAST_COUNT, COUNTER_TOLERANCE = 10_000, 0.1
 RECORDINGS = ROOT / "tests" / "recordings"
-HELD_OUT_TOPICS = json.loads((RECORDINGS / "corpus" / "split.json").read_text())["held out"]
+SPLIT = json.loads((RECORDINGS / "corpus" / "split.json").read_text())
+GROUPS = {topic: group for group, topics in SPLIT.items() for topic in topics}
 ERROR_TARGETS = {"fitted": 0.08, "fitted, by cause": 0.10, "held out": 0.08}
 MARKERS = {"fitted": ("o", "#0072b2"), "fitted, by cause": ("s", "#56b4e9"), "held out": ("^", "#d55e00")}
 PICK_COST_TARGET, AGREEMENT_TARGET = 0.05, 0.9
@@ -62,8 +63,10 @@ class Point:
 
 
 def group_of(case: cases.Case) -> str:
-    if case.folder.name == "holdout" or case.name.split("-")[0] in HELD_OUT_TOPICS:
+    if case.folder.name == "holdout":
         return "held out"
+    if group := GROUPS.get(case.name.split("-")[0]):
+        return group
     return "fitted, by cause" if case.folder.name == "training" or case.name.startswith("cause_") else "fitted"
 
 
@@ -122,7 +125,8 @@ def summarise(points: Sequence[Point]) -> bool:
             f"| {gpu} | {group} | {len(these)} | {error:.1%} | {max(errors):.0%} | {warm} | {cost:.1%} "
             f"| {agreement:.0%} | {statistics.median(seconds):.1f} | {max(seconds):.1f} |"
         )
-        holds &= error <= ERROR_TARGETS[group] and cost <= PICK_COST_TARGET and agreement >= AGREEMENT_TARGET
+        if group in ERROR_TARGETS:
+            holds &= error <= ERROR_TARGETS[group] and cost <= PICK_COST_TARGET and agreement >= AGREEMENT_TARGET
     return holds
 
 

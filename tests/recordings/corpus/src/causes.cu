@@ -261,3 +261,32 @@ LOOP(4) LOOP(32) LOOP(96) LOOP(192) LOOP(512)
   x[threadIdx.x] = value;                                                             \
 }
 SKIP(12) SKIP(48) SKIP(160)
+
+// Each block goes over its own `count` places, `pitch` words apart, in order or at random. It shows what the L1 keeps.
+KERNEL revisit(const float* x, float* out, int rounds, int count, int pitch, int shuffled) {
+  float sum = 0;
+  x += blockIdx.x * count * pitch;
+  EACH_ROUND {
+    int at = round * blockDim.x + threadIdx.x;
+    sum += x[(shuffled ? scramble(at) : at) % count * pitch];
+  }
+  keep(out, sum);
+}
+
+// Each thread walks along its own row of each of ARRAYS arrays, with DEPTH words of each in flight.
+template <int ARRAYS, int DEPTH>
+INLINE void walk(const float* x, float* out, int rounds, int pitch) {
+  float sum = 0;
+  EACH_ROUND UNROLLED(i, DEPTH) UNROLLED(array, ARRAYS) sum += x[(array * THREADS_IN_GRID + X) * pitch + round * DEPTH + i];
+  keep(out, sum);
+}
+#define WALK(ARRAYS, DEPTH) KERNEL walk_##ARRAYS##_##DEPTH(const float* x, float* out, int rounds, int pitch) { walk<ARRAYS, DEPTH>(x, out, rounds, pitch); }
+WALK(1, 1) WALK(1, 4) WALK(2, 1) WALK(2, 4) WALK(4, 4)
+
+// Hits in the L1, at random among `words`.
+KERNEL random_hits(const float* x, float* out, int rounds, int words) {
+  float sum = 0;
+  unsigned at = scramble(X);
+  EACH_ROUND UNROLLED(i, 4) sum += x[(at = at * 1664525 + 1013904223) >> 12 & words - 1];
+  keep(out, sum);
+}

@@ -471,3 +471,35 @@ def column_moments(x, out, rows, width, BM: tl.constexpr, BN: tl.constexpr):
         sums, squares = sums + value, squares + value * value
     tl.store(out + across, tl.sum(sums, 0))
     tl.store(out + width + across, tl.sum(squares, 0))
+
+
+@triton.jit
+def distil(student, teacher, gradients, losses, n, BLOCK: tl.constexpr):
+    total = tl.zeros([BLOCK], tl.float32)
+    for first in range(0, n, BLOCK):
+        at = tl.program_id(0) * n + first + tl.arange(0, BLOCK)
+        p, q = tl.load(student + at).to(tl.float32), tl.load(teacher + at).to(tl.float32)
+        mean = tl.log(0.5 * tl.exp(p) + 0.5 * tl.exp(q))
+        total += tl.exp(p) * (p - mean) + tl.exp(q) * (q - mean)
+        tl.store(gradients + at, 0.5 * tl.exp(p) * (p - mean))
+    tl.store(losses + tl.program_id(0), tl.sum(total))
+
+
+@triton.jit
+def city_distances(x, y, out, n, depth, TILE: tl.constexpr):
+    rows, columns = tl.program_id(0) * TILE + tl.arange(0, TILE), tl.program_id(1) * TILE + tl.arange(0, TILE)
+    total = tl.zeros([TILE, TILE], tl.float32)
+    for k in range(depth):
+        total += tl.abs(tl.load(x + k * n + rows)[:, None] - tl.load(y + k * n + columns)[None, :])
+    tl.store(out + rows[:, None] * n + columns[None, :], total)
+
+
+@triton.jit
+def sampled_product(q, k, places, out, DEPTH: tl.constexpr, TILE: tl.constexpr):
+    tile, own, inner = tl.program_id(0), tl.arange(0, TILE), tl.arange(0, 64)
+    rows, columns = tl.load(places + 2 * tile) * TILE + own, tl.load(places + 2 * tile + 1) * TILE + own
+    total = tl.zeros([TILE, TILE], tl.float32)
+    for first in range(0, DEPTH, 64):
+        a = tl.load(q + rows[:, None] * DEPTH + first + inner[None, :])
+        total = tl.dot(a, tl.load(k + columns[None, :] * DEPTH + first + inner[:, None]), total)
+    tl.store(out + (tile * TILE + own[:, None]) * TILE + own[None, :], total)

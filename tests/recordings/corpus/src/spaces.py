@@ -503,6 +503,57 @@ def layers():
         yield triton("column_moments", 4 * K, (bm, bn), 4 * K // bn, *data, warps=w)
 
 
+def signals():
+    def one(kernel, size, tuning, grid, block, *arguments, shared=0):
+        return cuda(kernel, f"signals:{kernel}", size, tuning, grid, block, *arguments, shared=shared)
+
+    def image(kernel, size, block, *arguments):
+        return one(kernel, size, block, (size // block[0], size // block[1]), block, *arguments)
+
+    for n, chunks in ((256 * K, 1), (16 * K, 16)):
+        yield one("hash_messages", (n, chunks), 128, n // 128, 128, bits(n, chunks, 16), bits(64), bits(n, 8), chunks)
+    for copies in (1, 32):
+        yield one("encrypt", M, copies, 528, 256, bits(M, 4), bits(256), bits(M, 4), M, copies, shared=copies * K)
+    for n, words in ((256 * K, 16), (16 * K, 375)):
+        yield one("checksum_packets", (n, words), 128, n // 128, 128, bits(n, words), bits(256), bits(n), words)
+    for block in ((32, 8), (8, 8)):
+        pixels, spins = integers("uint16", 4 * M, lo=0, hi=4096), integers("int8", 4 * M, lo=-1, hi=2)
+        yield image("median_filter", 2048, block, pixels, pixels, 2048)
+        yield image("flip_spins", 2048, block, spins, spins, spins, 2048)
+        yield image("bilateral", 1024, block, uniform(F32, M), zeros(F32, M), 1024, 3)
+        yield image("disparity", 512, block, bits(516, 576), bits(516, 576), zeros(U8, 512, 512), 512, 32)
+        scan = uniform(F32, 180, 1028), uniform(F32, 180, 2), zeros(F32, 512, 512)
+        yield image("back_project", 512, block, *scan, 512, 180)
+    for width in (16, 128):
+        yield image("cosine_tiles", 2048, (width, 8), uniform(F32, 4 * M), uniform(F32, 64), zeros(F16, 4 * M), 2048)
+    for n in (2 * K, 12 * K):
+        yield one("overlapping_boxes", n, 64, (n // 64,) * 2, 64, uniform(F32, n, 4, lo=0), zeros(I64, n, n // 64))
+    for n, states in ((2048, 32), (256, 128)):
+        data = uniform(F32, states, states), uniform(F32, n, 48, states), zeros(U8, n, 48, states)
+        yield one("viterbi", (n, states), states, n, states, *data, 48)
+    for queries, n in ((8 * K, 2 * K), (512, 32 * K)):
+        yield one(
+            "match_descriptors", (queries, n), 128, queries // 4, 128, bits(queries, 8), bits(n, 8), bits(queries), n
+        )
+    for qubit in (0, 17):
+        yield one("qubit_gate", (22, qubit), 256, 8 * K, 256, uniform(F64, 4 * M, 2), qubit)
+    for n in (16 * K, 512 * K):
+        yield one("modular_powers", n, 256, n // 256, 256, bits(n, 2), bits(n, 2), 32)
+    for bones in (4, 200):
+        data = uniform(F32, M, 3), integers(U8, M, 4, lo=0, hi=bones), uniform(F32, M, 4), uniform(F32, bones, 12)
+        yield one("skin_vertices", (M, bones), 256, 4 * K, 256, *data, zeros(F32, M, 3))
+    for block, w in ((512, 2), (4096, 8)):
+        logs = uniform(BF16, 512, 32 * K, lo=-12, hi=-4)
+        yield triton("distil", (512, 32 * K), block, 512, logs, logs, logs, zeros(F32, 512), 32 * K, block, warps=w)
+    for tile, w in ((32, 2), (128, 8)):
+        data = uniform(F32, 64, 2048), uniform(F32, 64, 2048), zeros(F32, 4 * M), 2048, 64, tile
+        yield triton("city_distances", (2048, 64), tile, (2048 // tile,) * 2, *data, warps=w)
+    for tile in (32, 128):
+        count, rows = 8 * M // tile**2, uniform(BF16, 8 * K, 512)
+        data = rows, rows, integers(I32, count, 2, lo=0, hi=8 * K // tile), zeros(BF16, 8 * M), 512, tile
+        yield triton("sampled_product", (8 * K, 512, tile), tile, count, *data)
+
+
 def causes():
     out = zeros(F32, 1)
 
@@ -591,10 +642,18 @@ def causes():
         yield one(f"loop_{count}", block, block, 1, block, zeros(F32, 512), 20_000 // count)
     for count, lanes, block in each((12, 48, 160), (0, 16, 32), (32, 512)):
         yield one(f"skip_{count}", (lanes, block), block, 1, block, zeros(F32, 512), 200, lanes, 1)
+    for count, pitch, shuffled in each((1024, 1536, 1792, 2048, 2560, 4096), (32, 48), (0, 1)):
+        data = zeros(F32, 132, count, pitch), out, 64, count, pitch, shuffled
+        yield one("revisit", (count, pitch, shuffled), 512, 132, 512, *data)
+    for (arrays, depth), block, pitch in each([(1, 1), (1, 4), (2, 1), (2, 4), (4, 4)], (128, 256, 512), (40, 64)):
+        data = zeros(F32, arrays, 528 * block, pitch), out, pitch // depth, pitch
+        yield one(f"walk_{arrays}_{depth}", (block, pitch), block, 528, block, *data)
+    for words in (32, 256, K, 4 * K, 32 * K):
+        yield one("random_hits", words, 1024, 132, 1024, zeros(F32, words), out, 64, words)
 
 
 def points():
-    spaces = products, attention, rows_and_elements, layers, science, textbook, applications, causes
+    spaces = products, attention, rows_and_elements, layers, science, textbook, applications, signals, causes
     found = [point for space in spaces for point in space()]
     assert len({point.name for point in found}) == len(found)
     assert all(math.prod(point.grid) for point in found)
