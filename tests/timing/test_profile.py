@@ -9,6 +9,7 @@ import pytest
 import warpglass as wg
 from warpglass.hardware.catalogue import all_gpus, override
 from warpglass.timing import sampling
+from warpglass.timing.chip import group
 from warpglass.timing.trace import survey, tracer, undo
 from warpglass.toolchain import locate, sass
 
@@ -127,6 +128,20 @@ def test_float_atomics_in_shared_memory_retry_for_each_lane_of_an_address(cuda_m
     )
     loop = (together.metrics[INSTRUCTIONS] - apart.metrics[INSTRUCTIONS]) / (64 * 31)
     assert loop in range(3, 8)
+
+
+@pytest.mark.parametrize(("wavefronts", "repeats"), [(0, 0), (0, 1), (1, 0)])
+def test_a_retried_atomic_with_an_empty_record_takes_a_finite_time(cuda_module, monkeypatch, wavefronts, repeats):
+    simulate, machines = group.simulate, []
+
+    def emptied(chip, sample, *rest):
+        sample.streams.records["wavefronts"], sample.streams.records["detail"] = wavefronts, repeats
+        machines.append(simulate(chip, sample, *rest))
+        return machines[-1]
+
+    monkeypatch.setattr(group, "simulate", emptied)
+    cuda_module["tally"].profile(1, 32, (np.arange(32, dtype=np.int32), floats(32)))
+    assert np.isfinite(machines[0].totals[0]["bank_cycles"])
 
 
 def test_constants_come_one_address_at_a_time(cuda_module):

@@ -229,7 +229,7 @@ def _shared(machine: Machine, warp: Row, step: Row, record: Row, time: float) ->
     if instruction.role != Role.COPY and time < machine.schedulers[warp.scheduler].tensor_free:
         cycles *= figures.gmma_shared_cost
     if instruction.retries:  # One lane a bank succeeds on each trip, so they grow fewer.
-        trips = record.wavefronts + record.detail - 1
+        trips = max(record.wavefronts + record.detail - 1, 1)  # An empty record gives none.
         warp.trips = warp.trips or trips
         cycles = 2 * wavefronts * warp.trips / trips * figures.shared_atomic_cycles
         usage.contention_cycles += cycles * (warp.trips < record.detail) * weight
