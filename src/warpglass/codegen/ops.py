@@ -196,7 +196,7 @@ def _are_avx2_words(value: Value) -> bool:
     return host().has("avx2") and not host().has("avx512f") and value.type.bits == 32 and value.type.lanes % 8 == 0
 
 
-def zip_quads(first: Value, second: Value, unit_bits: int) -> list[Value]:
+def _zip_quads(first: Value, second: Value, unit_bits: int) -> list[Value]:
     """Interleave the low halves, and the high halves, of each 16 bytes: one instruction each on every host."""
     a, b, count = first.view(Type("u", unit_bits)), second.view(Type("u", unit_bits)), 128 // unit_bits
     lanes = a.type.lanes
@@ -208,7 +208,7 @@ def transposed(rows: Sequence[Value], unit_bits: int) -> list[Value]:
     """Of the square that the rows have in each 16 bytes."""
     if len(rows) == 1:
         return list(rows)
-    halves = zip(*(zip_quads(a, b, unit_bits) for a, b in zip(rows[::2], rows[1::2], strict=True)), strict=True)
+    halves = zip(*(_zip_quads(a, b, unit_bits) for a, b in zip(rows[::2], rows[1::2], strict=True)), strict=True)
     return [row for half in halves for row in transposed(half, 2 * unit_bits)]
 
 

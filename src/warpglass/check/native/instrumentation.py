@@ -78,7 +78,6 @@ class Instrumentation:
     def __init__(self, program: Program) -> None:
         self._assembly, self._module, self._code = program.assembly, program.image.module, program.executable.code
         variants = self._assembly.variants.items()
-        self._variants = {place: variant for variant, places in variants for place in places}
         plain = [places for variant, places in variants if CheckingMachine.machine_for(variant.form) is Handler]
         self._unpatched, self._places = set[int]().union(*plain), np.array(list(self._assembly.ops))
         self.table = np.zeros(len(self._places), _STUB_INFO)
@@ -89,7 +88,7 @@ class Instrumentation:
         """To those of these ops that still have their plain handlers."""
         wanted = defaultdict[Variant, list[int]](list)
         for place in self._unpatched.intersection(places):
-            wanted[self._variants[place]].append(place)
+            wanted[self._assembly.variant_at[place]].append(place)
         for (variant, own), stub in zip(wanted.items(), jit.link(list(map(_stub_for, wanted))), strict=True):
             self._describe(variant, np.array(own))
             self._code.view(np.uint64)[np.array(own) >> 3] = stub
@@ -97,7 +96,7 @@ class Instrumentation:
 
     def attach_handler(self, place: int) -> None:
         """A stub has met a case that it does not cover. The op's like are apt to meet it too."""
-        variant = self._variants[place]
+        variant = self._assembly.variant_at[place]
         (address,) = jit.link([self._assembly.handler(self._module, CheckingMachine, variant)])
         self._code.view(np.uint64)[np.array(self._assembly.variants[variant]) >> 3] = address
 

@@ -18,7 +18,7 @@ from warpglass.engine.fusion.handler import LEVELS, OP_ALIGN, FusedHandler, Prob
 from warpglass.engine.fusion.plan import Planner, Sample, Stretch
 from warpglass.engine.fusion.steps import Step, can_fuse, ends_stretch, fill_in
 from warpglass.engine.native.divergence import handler
-from warpglass.engine.native.fields import Kind, Variant
+from warpglass.engine.native.fields import Kind
 from warpglass.engine.native.state import Cluster, Note, Warp
 from warpglass.engine.program.allocation import Lives
 from warpglass.engine.program.assembly import Assembly
@@ -159,16 +159,12 @@ class Fuser:
         return planner.plan(self._kept(watch.body, watch.ops[:length])) if length >= _MIN_OPS else None
 
     @cached_property
-    def _variants(self) -> dict[int, Variant]:
-        return {place: variant for variant, places in self._assembly.variants.items() for place in places}
-
-    @cached_property
     def _constants(self) -> dict[int, int]:
         return {place: value for (kind, value), place in self._assembly.uniforms.items() if kind == "constant"}
 
     def _step(self, op: Op) -> Step:
         place = self._places[op]
-        variant = self._variants[place]
+        variant = self._assembly.variant_at[place]
         words = self._assembly.words[place // 4 + 2 : (place + variant.op_bytes) // 4]
         return fill_in(variant, iter(words), self._constants)
 

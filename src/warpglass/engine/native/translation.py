@@ -243,7 +243,7 @@ def _resolve(
     pointers, *tested = resolved()
     out.store(pointers)
     with when(~is_zero(faults(*map(folded, tested))) | (last.signed < 0) | (mask != ALL_LANES) & int(diverts_idle)):
-        (pointers, *tested), executing = resolved(), from_mask(mask)
+        (pointers, *tested), executing = resolved(), from_mask(mask)  # anew, or the quick way would spill them
         out.store(select(executing, pointers, cluster.at("discard" if write else "zeros").to(U64)))
         strays = faults(*tested)
         with when(~is_zero(select(executing, strays, 0)) | (last.signed < 0), likely=False), each_bit(mask) as lane:

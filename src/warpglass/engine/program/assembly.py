@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -37,6 +37,10 @@ class Assembly:
     variants: dict[Variant, list[int]] = field(default_factory=dict)  # with the places of their ops
     starts: dict[BasicBlock, int] = field(default_factory=dict)
     uniforms: dict[tuple[str, int], int] = field(default_factory=dict)  # with their places in the Block
+
+    @cached_property
+    def variant_at(self) -> dict[int, Variant]:
+        return {place: variant for variant, places in self.variants.items() for place in places}
 
     def handler(self, module: Module, machine: type[Handler], variant: Variant) -> Native:
         return handler(

@@ -13,7 +13,7 @@ from itertools import islice
 from warpglass.codegen.floats import FORMATS, widen, widen_scale, widen_ue5m3
 from warpglass.codegen.flow import loop, scratch
 from warpglass.codegen.host import host
-from warpglass.codegen.ops import maximum, select, shuffle, split
+from warpglass.codegen.ops import deinterleave, maximum, select
 from warpglass.codegen.routine import routine
 from warpglass.codegen.types import BOOL, F32, PTR, S16, S32, U16, U32, U64, Type
 from warpglass.codegen.value import Value, constant
@@ -110,9 +110,7 @@ def _numbers(words: Value, kind: str, product: Product) -> list[Value]:
     if kind not in FORMATS:
         return _integers(words, kind, product)
     if kind == "f16":
-        lanes = words.type.lanes
-        halves = shuffle(words.view(U16), [*range(0, 2 * lanes, 2), *range(1, 2 * lanes, 2)])
-        return [widen(half, kind) for half in split(halves, lanes)]
+        return [widen(half, kind) for half in deinterleave(words.view(U16), 2)]
     return [widen(words >> shift, kind) for shift in range(2 * (ELEMENT_BITS[kind] < product.bits), 32, product.bits)]
 
 
@@ -151,11 +149,8 @@ def _unpack(
         for k in range(0, count, step):
             group = [*islice(numbers, step)]
             for line, number in enumerate(group, k):
-                if number.type.is_float:
-                    number = number.to(product.number)
-                    number = number if factor is None else number * factor.to(product.number)
-                    number = number * nudge(number.type) if is_aligned and is_b else number
-                (target + line * product.width * product.number.size).store(number)
+                stored = _as_factor(number, product.number, factor, is_nudged=bool(is_aligned and is_b))
+                (target + line * product.width * product.number.size).store(stored)
             if rule and is_aligned:
                 exponents, is_zero, is_negative = _describe(group, "f16" if rule.as_half else kind, exponent)
                 (panel.line(Section.EXPONENTS, start // step) + k // step * product.width * U32.size).store(exponents)
@@ -165,6 +160,13 @@ def _unpack(
         elif rule and not is_aligned and exponent is not None:  # a group of FP4 is aligned by its scale factors alone
             with loop(start + count, start) as own:
                 panel.line(Section.EXPONENTS, own).store(exponent)
+
+
+def _as_factor(number: Value, type: Type, scale: Value | None, is_nudged: bool) -> Value:
+    if not number.type.is_float:
+        return number
+    number = number.to(type) if scale is None else number.to(type) * scale.to(type)
+    return number * nudge(type) if is_nudged else number
 
 
 def _describe(numbers: list[Value], kind: str, scaled: Value | None) -> tuple[Value, Value, Value]:
